@@ -1,6 +1,5 @@
 """What to see in a table before fitting it."""
 
-import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from longirt.arguments import require_choice
 from longirt.data.answers import as_list, missing_by_item
 from longirt.data.coding import Coding, code_responses
 from longirt.data.table import as_frame, require_columns
@@ -25,7 +25,8 @@ from longirt.formula.syntax import Formula, parse_formula
 from longirt.formula.text import quoted
 from longirt.model.build import build_model, checked_design
 from longirt.model.named import MODELS
-from longirt.model.options import Options, require_choice
+from longirt.model.options import Options
+from longirt.wording import wrapped
 
 _MOST_VISITS = 20  # with more different times than this, a person's visits are counted 1, 2, 3
 _RUN_OPTIONS = ("se", "seed", "chains", "draws", "progress")
@@ -55,7 +56,7 @@ class Description:
             if not table.empty
         ]
         verdict = [f"fit would refuse: {refusal}" for refusal in self.refusals] or ["Nothing that fit would refuse."]
-        lines = [textwrap.fill(line, 100, subsequent_indent="  ") for line in (*self.notes, *verdict)]
+        lines = map(wrapped, (*self.notes, *verdict))
         return "\n\n".join([*sections, "\n".join(lines)])
 
 

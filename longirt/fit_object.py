@@ -1,16 +1,15 @@
 """`Fit`: the fitted model with everything that users call on it."""
 
 import os
-from functools import cached_property
 from importlib import import_module
 from typing import Any
 
 import pandas as pd
 
 from longirt.results.diagnostics import Diagnostics, diagnose
-from longirt.results.entries import entries
 from longirt.results.fitted import Fitted
-from longirt.results.summary import printed, summary_table
+from longirt.results.printed import printed
+from longirt.results.summary import summary_table
 from longirt.results.traits import traits
 
 
@@ -30,14 +29,10 @@ class _OnFirstUse:
 class Fit(Fitted):
     """What `longirt.fit` returns. Printing it gives the model, its convergence and its estimates."""
 
-    @cached_property
-    def _entries(self) -> pd.DataFrame:
-        return entries(self)
-
-    @cached_property
+    @property
     def diagnostics(self) -> Diagnostics:
         """Convergence, boundaries, and what was left out and why."""
-        return diagnose(self, self._entries)
+        return diagnose(self)
 
     def summary(self, name: str | None = None) -> pd.DataFrame:
         """`estimate`, `se`, and the 95% interval's `lower` and `upper`, for all parameters or one variable's.
@@ -45,18 +40,18 @@ class Fit(Fitted):
         A `warning` column appears if the fit has not converged. Where the person-robust errors are clearly larger than
         the model's, so do `robust_se`, `robust_lower` and `robust_upper`, and the warning names the term to add.
         """
-        return summary_table(self, self._entries, self.diagnostics, name)
+        return summary_table(self, name)
 
     def __repr__(self) -> str:
-        return printed(self, self._entries, self.diagnostics)
+        return printed(self)
 
     traits = traits
     contrast = _OnFirstUse("results.contrast")
     predict = _OnFirstUse("results.predict")
-    person_effects = _OnFirstUse("results.people")
-    change = _OnFirstUse("results.people")
+    person_effects = _OnFirstUse("results.person_effects")
+    change = _OnFirstUse("results.change")
     compare_with_scores = _OnFirstUse("results.beside_scores")
-    item_trends = _OnFirstUse("results.beside_scores")
+    item_trends = _OnFirstUse("results.item_trends")
     save = _OnFirstUse("results.storage")
     erratic = _OnFirstUse("results.person_scale")
     scale_test = _OnFirstUse("study.scale_test")
@@ -66,7 +61,7 @@ class Fit(Fitted):
     check = _OnFirstUse("checks.check")
     invariance = _OnFirstUse("checks.invariance")
     dropout = _OnFirstUse("checks.dropout")
-    tipping_point = _OnFirstUse("checks.dropout")
+    tipping_point = _OnFirstUse("checks.tipping")
     information = _OnFirstUse("results.measurement")
     reliability = _OnFirstUse("results.measurement")
     score_table = _OnFirstUse("results.measurement")

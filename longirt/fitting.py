@@ -1,13 +1,14 @@
 """`fit` and `build`: the glue from a formula to a `Fit`."""
 
-import numbers
 import warnings
 from typing import Any
 
+from longirt.arguments import require_choice, require_number, require_seed
 from longirt.errors import LongirtError, LongirtWarning
 from longirt.fit_object import Fit
 from longirt.model.build import Model, build_model, checked_design
-from longirt.model.options import Options, require_choice
+from longirt.model.named import MODELS
+from longirt.model.options import Options
 from longirt.results.refit import fit_model
 
 
@@ -75,8 +76,9 @@ def fit(
 
 def _check_run(options: Options, method: str, se: str, seed: Any, chains: Any, draws: Any) -> None:
     require_choice("method", method, ("nuts", "ml", "reml"))
+    require_choice("model", options.model, MODELS)
     require_choice("se", se, ("model", "robust"))
-    if method == "reml" and options.model != "score":
+    if method == "reml" and not MODELS[options.model].family.is_normal:
         raise LongirtError("method='reml' is for model='score'. Use method='ml' for an item model.")
     if method == "nuts" and se == "robust":
         raise LongirtError(
@@ -84,8 +86,7 @@ def _check_run(options: Options, method: str, se: str, seed: Any, chains: Any, d
         )
     if method != "nuts" and options.replaced_priors:
         raise LongirtError(f"method={method!r} uses no priors. Drop priors=, or use method='nuts'.")
-    for name, value, least, most in (("seed", seed, 0, 2**128), ("chains", chains, 1, 64), ("draws", draws, 10, 10**6)):
-        allowed = isinstance(value, numbers.Integral) and least <= int(value) <= most
-        if not allowed and (value is not None or name == "chains"):
-            limit = "" if name == "seed" else f" and at most {most:,}"
-            raise LongirtError(f"{name}={value!r} must be a whole number of at least {least}{limit}.")
+    require_seed(seed)
+    require_number("chains", chains, 1, 64, whole=True)
+    if draws is not None:
+        require_number("draws", draws, 10, 10**6, whole=True)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 import pandas as pd
-from scipy.special import gammaincc
 
+from longirt.arguments import require_seed
 from longirt.checks.estimated import person_scores
 from longirt.checks.replicates import category_table, forecast_errors, n_replicates, replicate, total_table
-from longirt.checks.residuals import Residuals
+from longirt.checks.residuals import Residuals, residuals_for
 from longirt.checks.statement import statement
-from longirt.checks.tally import ALPHA, Clusters, Tally, ratio, sum_by, verdict
-from longirt.engines.history import Visits, follow
-from longirt.model.parameters import Parameters
-from longirt.results.fitted import Fitted
-from longirt.results.occasions import Occasions, central, occasions
+from longirt.checks.tally import ALPHA, Clusters, Tally, no_rows, ratio, sum_by, verdict
+from longirt.engines.history import follow
+from longirt.engines.moments import skewed_cdf
+from longirt.results.fitted import Fitted, central
+from longirt.results.occasions import Occasions, occasions
 
 TOTAL = "(total)"
 
@@ -65,41 +65,27 @@ def check(fit: Fitted, *, seed: int | None = 0) -> Checks:
     Every visit is judged given the same person's earlier answers. A correct model fails one or more of the checks in
     about 5% of studies. The result prints as a short statement; see `Checks` for its tables.
     """
+    require_seed(seed)
     parameters, seen, rng = central(fit), occasions(fit), np.random.default_rng(seed)
     (n_rows, n_items), n_draws = seen.data.response.shape, n_replicates(fit)
     clusters = Clusters(seen.data.person, person_scores(fit, parameters), n_items * (n_items // 2 + 32))
-    residuals = None if fit.recipe.responses == "score" else Residuals(fit, parameters, seen, clusters)
-    surprise, order, draws = residuals.surprise if residuals else np.zeros((n_rows, 3)), [], []
-    for visits in follow(fit.specification.structure, parameters, seen.data, np.arange(n_rows)):
+    residuals, order, draws = residuals_for(fit, parameters, seen, clusters), [], []
+    for visits in follow(fit.structure, parameters, seen.data, np.arange(n_rows)):
         order.append(visits.rows)
         draws.append(visits.draw(n_draws, rng))
-        if residuals:
-            residuals.add(visits)
-        else:
-            surprise[visits.rows] = _score_surprise(parameters, seen, visits)
+        residuals.add(visits)
     back = np.argsort(np.concatenate(order))
     at = jax.tree.map(lambda *parts: np.concatenate(parts)[back], *draws)
     counts, totals = replicate(fit, parameters, seen, at, rng)
     tables = {
         "totals": total_table(fit, seen, totals, clusters),
-        "items": residuals.item_table() if residuals else _no_rows("item", "n", "mean_square", "where", "deviation"),
-        "persons": _person_table(fit, seen, surprise),
-        "item_pairs": residuals.pair_table() if residuals else _no_rows("item", "other", "n", "correlation"),
-        "item_over_time": _over_time_table(fit, seen, residuals, totals, clusters),
+        "items": residuals.item_table(),
+        "persons": _person_table(fit, seen, residuals.surprise),
+        "item_pairs": residuals.pair_table(),
+        "item_over_time": _over_time_table(seen, residuals, totals, clusters),
     }
     misfits, text = statement(fit, seen, tables)
     return Checks(category_table(fit, seen, counts), **tables, misfits=misfits, statement=text)
-
-
-def _no_rows(*columns: str) -> pd.DataFrame:
-    return pd.DataFrame(columns=list(columns)).assign(**verdict(np.zeros(0)))
-
-
-def _score_surprise(parameters: Parameters, seen: Occasions, visits: Visits) -> np.ndarray:
-    """As `Residuals.surprise`: a squared standardised forecast error is chi-squared."""
-    _, mean, variance = (np.ravel(field) for field in visits.forecast)
-    squares = (seen.data.response[visits.rows, 0] - mean) ** 2 / (variance + parameters.item[0, 0] ** 2)
-    return np.column_stack(np.broadcast_arrays(squares - 1, 2.0, 8.0))
 
 
 def _person_table(fit: Fitted, seen: Occasions, surprise: np.ndarray) -> pd.DataFrame:
@@ -107,24 +93,19 @@ def _person_table(fit: Fitted, seen: Occasions, surprise: np.ndarray) -> pd.Data
     persons, number, n_visits = np.unique(seen.data.person, return_inverse=True, return_counts=True)
     excess, variance, third = sum_by(number, len(persons), surprise).T
     misfit = ratio(excess, np.sqrt(variance))
-    shape = 4 / ratio(third, variance**1.5).clip(0.01) ** 2
-    p = gammaincc(shape, (shape + misfit * np.sqrt(shape)).clip(0))
+    p = skewed_cdf(-misfit, -ratio(third, variance**1.5).clip(0.01))
     columns = {"person": fit.design.person_ids[persons].to_flat_index(), "visits": n_visits}
     responses = np.bincount(number, seen.data.observed.sum(1)).astype(int)
     return pd.DataFrame(columns | {"responses": responses, "misfit": misfit, "p": p, "flagged": p < ALPHA})
 
 
-def _over_time_table(
-    fit: Fitted, seen: Occasions, residuals: Residuals | None, totals: np.ndarray, clusters: Clusters
-) -> pd.DataFrame:
+def _over_time_table(seen: Occasions, residuals: Residuals, totals: np.ndarray, clusters: Clusters) -> pd.DataFrame:
     later = np.flatnonzero(~seen.is_first)
     if not (len(later) and seen.in_time_order):
-        return _no_rows("item", "n", "correlation")
+        return no_rows("item", "n", "correlation")
     errors, variances = (np.nan_to_num(part)[:, None] for part in forecast_errors(totals))
-    names, given = [TOTAL], np.isfinite(totals[:, :1])
-    if residuals:
-        errors, variances = np.hstack([residuals.mean, errors]), np.hstack([residuals.variance, variances])
-        names, given = [*fit.recipe.items, TOTAL], np.hstack([seen.data.observed, given])
+    errors, variances = np.hstack([residuals.mean, errors]), np.hstack([residuals.variance, variances])
+    names, given = [*residuals.items, TOTAL], np.hstack([residuals.observed, np.isfinite(totals[:, :1])])
     now, before, both, tally = errors[later], errors[later - 1], given[later] & given[later - 1], Tally(clusters)
     tally.add(later, now * before, variances[later] * before**2)
     correlation = ratio(tally.total, np.sqrt((now**2 * both).sum(0) * (before**2 * both).sum(0)))

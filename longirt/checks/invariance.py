@@ -10,7 +10,6 @@ from scipy.special import stdtrit
 from longirt.checks.estimated import rebuilt
 from longirt.checks.shifts import Shifts, added_shifts, fitted_shifts
 from longirt.checks.tally import verdict
-from longirt.data.table import counted, joined, listed
 from longirt.errors import LongirtError
 from longirt.formula.columns import learn_layout
 from longirt.formula.design import Design
@@ -19,10 +18,11 @@ from longirt.formula.recipe import Recipe
 from longirt.model.build import build_model
 from longirt.model.parameters import Parameters
 from longirt.results.contrast import contrast
-from longirt.results.fitted import Fitted
+from longirt.results.fitted import Fitted, central
 from longirt.results.grids import enrolled
-from longirt.results.occasions import central, grouped, has_totals, last_visit
+from longirt.results.occasions import grouped, last_visit
 from longirt.results.refit import fit_model
+from longirt.wording import counted, joined, listed
 
 _ALPHA = 0.05
 
@@ -73,11 +73,11 @@ def invariance(fit: Fitted, variable: str, *, refit: bool = True) -> Invariance:
     effects = effects.assign(estimate=estimate, se=se, lower=estimate - reach * se, upper=estimate + reach * se)
 
     item_effects, moved, lines = dict(fit.recipe.item_effects), None, _findings(variable, items, effects)
-    if freed and not fit.specification.structure.effects_on_offset:
+    if freed and not fit.structure.effects_on_offset:
         for name in (names[item] for item in sorted(freed)):
             item_effects[name] = f"{item_effects[name]} + {text}" if name in item_effects else text
         lines.append(f"To free them, fit with item_effects={item_effects}.")
-        if refit and has_totals(fit):
+        if refit and fit.outcome.has_totals:
             moved, line = _moved_contrast(fit, item_effects, terms)
             lines.append(line)
     return Invariance(items, effects, item_effects, moved, "\n".join(lines))
@@ -85,14 +85,14 @@ def invariance(fit: Fitted, variable: str, *, refit: bool = True) -> Invariance:
 
 def _shifts(fit: Fitted, text: str) -> tuple[tuple[str, ...], Shifts]:
     recipe = fit.recipe
-    if recipe.responses == "score" or len(recipe.items) < 3:
+    if len(fit.estimate.point.item) < 3:
         raise LongirtError(
             "Telling which item shifts takes an item model with at least three items. Fit one, or compare two items "
             "with item_effects=."
         )
     trial = _with_item_effects(fit, {recipe.items[0]: text})
     terms, model = trial.item_terms, rebuilt(fit)
-    if fit.specification.structure.effects_on_offset:
+    if fit.structure.effects_on_offset:
         if not terms or not set(terms) <= set(recipe.fixed_names):
             raise LongirtError(
                 f"In this model every item has its own coefficient for {listed(recipe.fixed_names[1:])}, and only "

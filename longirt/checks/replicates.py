@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import pandas as pd
 
-from longirt.checks.tally import Clusters, Tally, ratio, sum_by, verdict
+from longirt.checks.tally import Clusters, Tally, no_rows, ratio, sum_by, verdict
 from longirt.engines.generate import responses_at
 from longirt.model.parameters import Parameters
 from longirt.model.predictor import Predictor
 from longirt.results.fitted import Fitted
-from longirt.results.occasions import Occasions, has_totals, totals_of
+from longirt.results.occasions import Occasions
 
 BAND = ["observed", "expected", "lower", "upper"]
 _CHUNK = 2**21  # responses simulated at once
@@ -28,7 +28,7 @@ def replicate(
     `at` is [row, replicate]. An item that a person skipped is skipped in every replicate.
     """
     (n_rows, n_draws), n_items = at.trait.shape, seen.data.response.shape[1]
-    structure, cell = fit.specification.structure, seen.cell
+    structure, cell = fit.structure, seen.cell
     n_categories = structure.family.n_categories(parameters.item.shape[1] - seen.data.item_design.shape[1])
     counts = np.zeros((len(seen.cells()), n_items, n_categories, 1 + n_draws))
     totals = np.full((n_rows, 1 + n_draws), np.nan)
@@ -39,8 +39,8 @@ def replicate(
         drawn = responses_at(structure, parameters, repeated, flat, rng).reshape(len(rows), n_draws, n_items)
         responses = np.concatenate([data.response[:, None], drawn], axis=1, dtype=data.response.dtype)
         observed = np.broadcast_to(data.observed[:, None], responses.shape)
-        if has_totals(fit):
-            found = totals_of(fit, responses.reshape(-1, n_items), observed.reshape(-1, n_items))
+        if fit.outcome.has_totals:
+            found = fit.outcome.totals(responses.reshape(-1, n_items), observed.reshape(-1, n_items))
             totals[rows] = found.reshape(len(rows), -1)
         for category in range(n_categories):
             counts[:, :, category] += sum_by(cell[rows], len(counts), (responses == category) & observed).mT
@@ -48,21 +48,20 @@ def replicate(
 
 
 def category_table(fit: Fitted, seen: Occasions, counts: np.ndarray) -> pd.DataFrame:
-    if fit.recipe.responses == "score" or (coding := fit.recipe.coding) is None:
+    if not fit.recipe.has_items:
         return pd.DataFrame(columns=["visit", "arm", "item", "category", "n", *BAND])
-    exists = np.arange(counts.shape[2]) < np.array(coding.n_categories)[:, None]
+    coding = fit.outcome.item_coding()
     answers = [(item, label) for item, labels in zip(coding.items, coding.labels, strict=True) for label in labels]
-    n = np.broadcast_to(counts.sum(2, keepdims=True), counts.shape)[:, exists]
+    n = np.broadcast_to(counts.sum(2, keepdims=True), counts.shape)[:, coding.exists]
     table = seen.cells().merge(pd.DataFrame(answers, columns=["item", "category"]), how="cross")
-    table = table.assign(n=n[..., 0].ravel().astype(int), **_band(ratio(counts[:, exists], n)))
+    table = table.assign(n=n[..., 0].ravel().astype(int), **_band(ratio(counts[:, coding.exists], n)))
     return table[table["n"] > 0].reset_index(drop=True)
 
 
 def total_table(fit: Fitted, seen: Occasions, totals: np.ndarray, clusters: Clusters) -> pd.DataFrame:
     rows = np.flatnonzero(np.isfinite(totals[:, 0]))
     if not len(rows):
-        columns = pd.DataFrame(columns=["visit", "arm", "statistic", "n", *BAND])
-        return columns.assign(**verdict(np.zeros(0)))
+        return no_rows("visit", "arm", "statistic", "n", *BAND)
     totals, cell, n_cells = totals[rows], seen.cell[rows], len(seen.cells())
     n = np.bincount(cell, minlength=n_cells)[:, None]
     means = ratio(sum_by(cell, n_cells, totals), n)

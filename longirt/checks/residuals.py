@@ -8,28 +8,28 @@ Axes: row n, item k, category c, node g.
 import numpy as np
 import pandas as pd
 
-from longirt.checks.tally import Clusters, Tally, ratio, verdict
-from longirt.engines.curves import probabilities
+from longirt.checks.tally import Clusters, Tally, no_rows, ratio, verdict
 from longirt.engines.history import Visits
-from longirt.engines.latent import weighted_moments
+from longirt.engines.moments import weighted_moments
 from longirt.model.parameters import Parameters
 from longirt.model.predictor import Data, Predictor, reported_trait
 from longirt.results.expected import point_values
 from longirt.results.fitted import Fitted
 from longirt.results.measurement import chances_after, item_moments, population_nodes
 from longirt.results.occasions import Occasions
+from longirt.results.option_slopes import trait_slopes
 
 _LEVELS = {"very low": -1.5, "low": -0.5, "high": 0.5, "very high": 1.5}  # of the trait, in its SDs
 _LEVEL_WIDTH = 0.6
 _LEAST_KEPT = 0.6  # from simulation: one row's own estimate is too noisy to trust below this
 
 
-class Residuals:
+class ItemResiduals:
     """Collects the item, pair and person statistics of an item model as the visits come."""
 
     def __init__(self, fit: Fitted, parameters: Parameters, seen: Occasions, clusters: Clusters) -> None:
         self.fit, self.parameters, self.seen = fit, parameters, seen
-        self.values = _category_values(fit, parameters, seen.data)
+        self.values = _category_values(fit, parameters)
         average, at, weight = population_nodes(fit, parameters, seen.data)
         self.trait = weighted_moments(reported_trait(parameters, average, at)[0], weight, 0)
         n_rows, n_items = seen.data.response.shape
@@ -37,9 +37,8 @@ class Residuals:
         self.pair = np.triu_indices(n_items, 1)
         self.by_group, self.by_category, self.by_pair = (Tally(clusters) for _ in range(3))
         self.mean, self.variance = np.zeros((2, n_rows, n_items))  # the residuals, and their variances under the model
-        self.surprise = np.zeros(
-            (n_rows, 3)
-        )  # the log-likelihood's shortfall, and that one's variance and third moment
+        self.surprise = np.zeros((n_rows, 3))  # the log-likelihood's shortfall, its variance and its third moment
+        self.items, self.observed = fit.recipe.items, seen.data.observed
         self.group_size = np.zeros((n_items, len(self._groups())))
         self.squares, self.pair_variance = np.zeros(n_items), np.zeros((n_items, n_items))
 
@@ -109,8 +108,7 @@ class Residuals:
 
     def item_table(self) -> pd.DataFrame:
         """Each item's worst test, with Bonferroni's correction for its others."""
-        coding, n = self.fit.recipe.coding, self.seen.data.observed.sum(0)
-        assert coding is not None
+        coding, n = self.fit.outcome.item_coding(), self.seen.data.observed.sum(0)
         p = np.hstack([self.by_group.p_values(sides=2), self.by_category.p_values(sides=2)])
         n_visits, n_arms = len(self.seen.visit.labels), len(self.seen.arm.labels)
         p[:, [0] * (n_visits == 1) + [n_visits] * (n_arms == 1)] = np.nan  # a single group is no comparison
@@ -137,6 +135,33 @@ class Residuals:
         return pd.DataFrame(columns | verdict(self.by_pair.p_values(sides=1)))
 
 
+class NormalResiduals:
+    """The same for a score, which has persons' statistics alone: a squared standardised error is chi-squared."""
+
+    def __init__(self, fit: Fitted, parameters: Parameters, seen: Occasions, clusters: Clusters) -> None:
+        self.score, self.noise = seen.data.response[:, 0], parameters.item[0, 0] ** 2
+        self.surprise = np.tile([0.0, 2.0, 8.0], (len(self.score), 1))
+        self.items, self.observed = tuple[str, ...](), seen.data.observed[:, :0]
+        self.mean = self.variance = np.zeros(self.observed.shape)
+
+    def add(self, visits: Visits) -> None:
+        _, mean, variance = (np.ravel(field) for field in visits.forecast)
+        self.surprise[visits.rows, 0] = (self.score[visits.rows] - mean) ** 2 / (variance + self.noise) - 1
+
+    def item_table(self) -> pd.DataFrame:
+        return no_rows("item", "n", "mean_square", "where", "deviation")
+
+    def pair_table(self) -> pd.DataFrame:
+        return no_rows("item", "other", "n", "correlation")
+
+
+Residuals = ItemResiduals | NormalResiduals
+
+
+def residuals_for(fit: Fitted, parameters: Parameters, seen: Occasions, clusters: Clusters) -> Residuals:
+    return (NormalResiduals if fit.structure.family.is_normal else ItemResiduals)(fit, parameters, seen, clusters)
+
+
 def _surprise(data: Data, weight: np.ndarray, chances: np.ndarray) -> np.ndarray:
     """[n, 3]: how much less likely the answers are than answers usually are, and two moments of that."""
     cost = -np.log(chances.clip(1e-300))
@@ -150,11 +175,8 @@ def _surprise(data: Data, weight: np.ndarray, chances: np.ndarray) -> np.ndarray
     return np.column_stack([excess, variance * kept, third * kept])
 
 
-def _category_values(fit: Fitted, parameters: Parameters, data: Data) -> np.ndarray:
-    """[k, c]: points, or for options without a key how fast each one's log-probability rises with the trait."""
-    if fit.recipe.coding is not None and fit.recipe.coding.points is not None:
+def _category_values(fit: Fitted, parameters: Parameters) -> np.ndarray:
+    """[k, c]: points, or for options without a key their slopes."""
+    if fit.outcome.item_coding().points is not None:
         return point_values(fit, "items")
-    ends = Predictor(np.array([[-0.5], [0.5]]), None, None)
-    item, design = np.stack([parameters.item] * 2), np.zeros((2, data.item_design.shape[1]))
-    low, high = np.log(probabilities(fit.specification.structure.family, item, design, ends)[..., 0].clip(1e-300))
-    return high - low
+    return trait_slopes(fit, parameters.take(None))[0]

@@ -7,9 +7,9 @@ import pandas as pd
 from scipy.special import bdtrc
 
 from longirt.checks.tally import ALPHA
-from longirt.data.table import joined
 from longirt.results.fitted import Fitted
 from longirt.results.occasions import Occasions
+from longirt.wording import joined
 
 _SHOWN = 3  # findings in a sentence
 _TOPICS = {

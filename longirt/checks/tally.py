@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import stdtr
 
@@ -68,6 +69,11 @@ def verdict(p: np.ndarray, alpha: float = ALPHA) -> dict[str, np.ndarray]:
     adjusted, tested = np.full(len(p), np.nan), np.isfinite(p)
     adjusted[tested] = holm(p[tested])
     return {"p": p, "p_adjusted": adjusted, "flagged": adjusted < alpha}
+
+
+def no_rows(*columns: str) -> pd.DataFrame:
+    """The table of a check that does not apply."""
+    return pd.DataFrame(columns=list(columns)).assign(**verdict(np.zeros(0)))
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

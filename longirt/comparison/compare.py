@@ -1,18 +1,17 @@
 """`compare`: choose the comparison that is valid for these fits, and refuse where none is."""
 
-import numbers
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
+from longirt.arguments import require_choice, require_number, require_seed
 from longirt.comparison.cross_validation import cross_validation_table
 from longirt.comparison.likelihood_ratio import likelihood_table
 from longirt.comparison.loo import loo_table
 from longirt.comparison.same_data import Fits, require_same_likelihood
 from longirt.errors import LongirtError, LongirtWarning
-from longirt.model.options import require_choice
 from longirt.results.fitted import Fitted
 
 
@@ -38,11 +37,11 @@ def compare(*fits: Any, by: str | None = None, draws: int = 400, folds: int = 5,
             different methods, of items and of scores, or by REML with different fixed effects.
     """
     named = _named(fits)
-    for name, value, least in (("draws", draws, 100), ("folds", folds, 2), ("seed", 0 if seed is None else seed, 0)):
-        if not isinstance(value, numbers.Integral) or value < least:
-            raise LongirtError(f"{name}={value!r} must be a whole number of at least {least}.")
+    require_number("draws", draws, 100, whole=True)
+    require_number("folds", folds, 2, whole=True)
+    require_seed(seed)
     if by is None:
-        by = "total" if len({fit.recipe.responses == "score" for fit in named.values()}) > 1 else "person"
+        by = "total" if len({fit.recipe.has_items for fit in named.values()}) > 1 else "person"
     require_choice("by", by, ("person", "response", "total"))
     if by == "total":
         table = cross_validation_table(named, folds, seed)

@@ -120,8 +120,8 @@ def _refits(fit: Fitted, fold: np.ndarray, rng: np.random.Generator) -> Iterator
     for number in np.unique(fold):
         design = replace(fit.design, answered=fit.design.answered & (fold != number))
         try:
-            check_fixed(design.recipe, design.rows.take(design.answered), design.constraints)
-            check_item_effects(design.recipe, design.rows.take(design.answered))
+            check_fixed(design.recipe, design.used, design.constraints)
+            check_item_effects(design.recipe, design.used)
             model = build_model(design, fit.options, bayesian=fit.method == "nuts")
         except LongirtError as error:
             raise LongirtError(

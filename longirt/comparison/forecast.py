@@ -15,13 +15,12 @@ _PARAMETER_DRAWS, _LATENT_DRAWS = 20, 20
 def observed_totals(fit: Fitted) -> np.ndarray:
     """[row]: NaN where an item was skipped, since a prorated total is itself a prediction."""
     rows = fit.design.rows
-    totals = rows.score if fit.recipe.responses == "score" else _totals(fit, rows.codes)
-    return np.where((rows.codes >= 0).all(1), totals, np.nan)
+    return np.where((rows.codes >= 0).all(1), fit.outcome.row_totals(rows), np.nan)
 
 
 def scale_range(fit: Fitted) -> tuple[float, float] | None:
     """The lowest and highest possible total, unless the score is a column that was given as it is."""
-    scale = fit.recipe.outcome.scale
+    scale = fit.outcome.scale
     if scale is None or scale.points is None:
         return None
     codes = np.array([(np.argmin(points), np.argmax(points)) for points in scale.points]).T
@@ -31,7 +30,7 @@ def scale_range(fit: Fitted) -> tuple[float, float] | None:
 
 def forecast_totals(fit: Fitted, data: Data, visit_order: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draws [row, draw], mixed over a posterior's parameters, or at the maximum of a likelihood."""
-    structure, estimate = fit.specification.structure, fit.estimate
+    structure, estimate = fit.structure, fit.estimate
     if fit.method == "nuts":
         sources = [(estimate.draws.take(draw), 1) for draw in fit.some_draws(_PARAMETER_DRAWS)]
     else:
@@ -42,10 +41,5 @@ def forecast_totals(fit: Fitted, data: Data, visit_order: np.ndarray, rng: np.ra
         for draw in range(share * _LATENT_DRAWS):
             at = jax.tree.map(lambda values, draw=draw: values[:, draw], drawn)
             responses = responses_at(structure, parameters, data, at, rng)
-            columns.append(responses[:, 0] if fit.recipe.responses == "score" else _totals(fit, responses))
+            columns.append(fit.outcome.totals(responses))
     return np.column_stack(columns)
-
-
-def _totals(fit: Fitted, codes: np.ndarray) -> np.ndarray:
-    assert fit.recipe.coding is not None
-    return total_scores(codes, fit.recipe.coding, score=fit.recipe.score)

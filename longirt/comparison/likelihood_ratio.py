@@ -34,7 +34,7 @@ def likelihood_table(fits: Fits) -> pd.DataFrame:
             row |= {"against": small, **_test(models[small], models[name], 2 * (fit.loglik - fits[small].loglik))}
         elif rows:
             has_scale = {model.specification.structure.has_scale for model in models.values()}
-            is_scaled = len(has_scale) > 1 and fit.specification.structure.has_scale
+            is_scaled = len(has_scale) > 1 and fit.structure.has_scale
             row["test"] = "none: use scale_test()" if is_scaled else "none: not nested"
         rows.append(row)
     return pd.DataFrame(rows, list(fits))

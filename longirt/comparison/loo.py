@@ -13,15 +13,14 @@ from longirt.comparison.same_data import (
     person_blocks,
     require_same_persons,
     standard_error,
-    used_rows,
 )
-from longirt.data.table import counted
 from longirt.engines.marginal import distinct_persons
 from longirt.engines.rules import MAX_EXACT_EFFECTS
 from longirt.errors import LongirtError
 from longirt.model.predictor import Data
 from longirt.model.specification import by_person
 from longirt.results.fitted import Fitted
+from longirt.wording import counted
 
 _MOST_VALUES = 2_000_000  # draws times units held at once
 _MAX_PARETO_K = 0.7
@@ -44,7 +43,7 @@ class _Estimates(NamedTuple):
 def loo_table(fits: Fits, unit: str, n_draws: int) -> pd.DataFrame:
     """Best first. Standard errors treat persons as the independent units, also for single responses."""
     for names, first, other in against_first(fits):
-        require_same_persons(names, used_rows(first).person, used_rows(other).person)
+        require_same_persons(names, first.design.used.person, other.design.used.person)
     found = {name: loo_by_person(fit, unit, n_draws) for name, fit in fits.items()}
     order = sorted(found, key=lambda name: -found[name]["elpd_loo"].sum())
     rows = [_row(found[name], found[order[0]]) | {"warning": _doubts(fits[name], found[name], unit)} for name in order]
@@ -55,7 +54,7 @@ def _doubts(fit: Fitted, persons: pd.DataFrame, unit: str) -> str:
     doubts = []
     if n_high := int(persons["high_k"].sum()):
         doubts.append(f"Pareto k is too high for {counted(n_high, unit)}, so LOO and WAIC may flatter this fit.")
-    if len(fit.recipe.person_names) > MAX_EXACT_EFFECTS and fit.recipe.responses != "score":
+    if len(fit.recipe.person_names) > MAX_EXACT_EFFECTS and not fit.structure.family.is_normal:
         doubts.append(f"With more than {MAX_EXACT_EFFECTS} effects per person the integration's error is not known.")
     return " ".join([*doubts, "Check a close result with by='total'."]) if doubts else ""
 
@@ -80,9 +79,9 @@ def _row(persons: pd.DataFrame, best: pd.DataFrame) -> dict[str, float | str]:
 
 def loo_by_person(fit: Fitted, unit: str = "person", n_draws: int = 400) -> pd.DataFrame:
     """Each person's share of LOO and WAIC, and their Pareto k, indexed by id in the order of the table."""
-    if unit == "response" and fit.recipe.responses == "score":
+    if unit == "response" and not fit.recipe.has_items:
         raise LongirtError("by='response' is for item models. Compare score models by='person' or by='total'.")
-    rows = used_rows(fit)
+    rows = fit.design.used
     person, numbers = pd.factorize(rows.person)
     data, _, copy_of = distinct_persons(by_person(fit.specification.data(rows)._replace(person=person))[0])
     draws = fit.some_draws(n_draws)

@@ -7,10 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from longirt.model.build import Model
-from longirt.model.families.nominal import Nominal
-from longirt.model.families.partial_credit import PartialCredit
-
-_SPECIAL_CASES = {(PartialCredit(), Nominal())}
 
 
 def is_nested(small: Model, large: Model) -> bool:
@@ -41,18 +37,16 @@ def _has_visit_variance(model: Model) -> bool:
 def _items_nested(small: Model, large: Model) -> bool:
     inner, outer, items = small.specification.structure, large.specification.structure, small.items
     plain = not small.design.recipe.item_terms
-    if inner.family != outer.family and not (plain and (inner.family, outer.family) in _SPECIAL_CASES):
+    if inner.family != outer.family and not (plain and outer.family.contains(inner.family)):
         return False
     # With equal discriminations it is all one whether effects act on the trait or on the items' logits.
     meets = plain and outer.effects_on_offset and items.discrimination != "free"
     if inner.effects_on_offset != outer.effects_on_offset and not meets:
         return False
-    if small.design.recipe.responses == "score":
-        return True
     unconstrained = large.items.discrimination == "free" and not large.items.common_thresholds
     return (
         inner.has_scale == outer.has_scale
-        and np.array_equal(*(model.design.rows.codes[model.design.answered] for model in (small, large)))
+        and np.allclose(*(model.specification.data(model.design.used).response for model in (small, large)), rtol=1e-12)
         and (items.discrimination != "free" or large.items.discrimination == "free")
         and items.common_thresholds >= large.items.common_thresholds
         and (_anchors(large) == _anchors(small) or (unconstrained and _anchors(large) < _anchors(small)))
@@ -65,10 +59,10 @@ def _anchors(model: Model) -> set[tuple[float, ...]]:
 
 def _regressions(model: Model) -> Iterator[np.ndarray]:
     """The columns of the trait, of the person's scale and of each item's own effects, in the table's order."""
-    recipe, rows = model.design.recipe, model.design.rows.take(model.design.answered)
+    recipe, rows = model.design.recipe, model.design.used
     data, ones = model.specification.data(rows), np.ones((len(rows), 1))
     fixed = data.item_design if model.specification.structure.effects_on_offset else data.fixed
-    yield fixed if recipe.responses == "score" else np.hstack([ones, fixed])
+    yield fixed if model.specification.has_intercept else np.hstack([ones, fixed])
     yield data.scale_design
     for item in range(data.response.shape[1]):
         yield np.hstack(
@@ -85,10 +79,10 @@ def _covariances_nested(small: Model, large: Model) -> bool:
 
 def _quadratic_forms(model: Model, probes: np.ndarray) -> np.ndarray:
     """[probe, variance or covariance]"""
-    recipe, data = model.design.recipe, model.specification.data(model.design.rows.take(model.design.answered))
+    recipe, data = model.design.recipe, model.specification.data(model.design.used)
     every_row = np.arange(len(probes))
     terms = [(data.person, data.person_design[:, list(block)]) for block in recipe.person_blocks]
-    blocks = [list(block) for group in recipe.groups for block in group.blocks]
+    blocks = map(list, recipe.group_blocks)
     terms += [(data.group_level[:, block[0]], data.group_design[:, block]) for block in blocks]
     terms += [(every_row, np.ones((len(probes), 1)))] * _has_visit_variance(model)
     forms = []

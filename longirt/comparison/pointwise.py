@@ -9,9 +9,9 @@ import numpy as np
 from jax.nn import logsumexp
 from scipy.special import softmax
 
-from longirt.engines.grid import Grid, GridMarginal, log_probs, marginal_for
-from longirt.engines.latent import weighted_moments
+from longirt.engines.grid import Grid, GridMarginal, log_prob_table, marginal_for
 from longirt.engines.marginal import Marginal
+from longirt.engines.moments import weighted_moments
 from longirt.engines.quadrature import Chunk, Output, flat_nodes, integral_at
 from longirt.engines.rules import Rule
 from longirt.engines.runtime import compiled
@@ -36,7 +36,7 @@ class Pointwise(NamedTuple):
 
 
 def of_persons(fit: Fitted, data: Data, draws: np.ndarray) -> Pointwise:
-    marginal = marginal_for(fit.specification.structure, data)
+    marginal = marginal_for(fit.structure, data)
     ladder = _ladder(marginal, fit.estimate.point)
     level = np.argmax(abs(ladder - ladder[-1]).mean(1) < _CORRECTABLE)
     loglik = _corrected(fit, draws, partial(marginal.logliks, level=int(level)), ladder[-1])
@@ -44,7 +44,7 @@ def of_persons(fit: Fitted, data: Data, draws: np.ndarray) -> Pointwise:
 
 
 def of_responses(fit: Fitted, data: Data, draws: np.ndarray) -> Pointwise:
-    structure, mode = fit.specification.structure, fit.estimate.point
+    structure, mode = fit.structure, fit.estimate.point
     marginal = marginal_for(structure, data)
     if isinstance(marginal, GridMarginal):
         nodes = marginal.nodes(len(_ladder(marginal, mode)) - 1)
@@ -63,16 +63,17 @@ def of_responses(fit: Fitted, data: Data, draws: np.ndarray) -> Pointwise:
 
 def _ladder(marginal: Marginal, parameters: Parameters) -> np.ndarray:
     """Log-likelihoods [level, person], up to the level at which they have settled."""
-    found = [marginal.logliks(parameters, 0)]
-    while len(found) <= marginal.top_level and (len(found) < 2 or abs(found[-1] - found[-2]).mean() > _SETTLED):
-        found.append(marginal.logliks(parameters, len(found)))
+    found: list[np.ndarray] = []
+    for logliks in marginal.refined(parameters):
+        found.append(logliks)
+        if len(found) > 1 and abs(logliks - found[-2]).mean() <= _SETTLED:
+            break
     return np.array(found)
 
 
 def _on_grid(structure: Structure, parameters: Parameters, data: Data, nodes: Grid) -> np.ndarray:
     """[response, field of `Pointwise`]. A grid that all persons share covers the prior, so it needs no correction."""
-    scale = np.array([parameters.scale_coef.sum(), parameters.scale_sd])
-    table = np.asarray(_log_probs(structure, parameters.item, scale, nodes)).clip(_LOWEST_LOG)
+    table = log_prob_table(structure, parameters, nodes).clip(_LOWEST_LOG)
     chosen = ((data.response[..., None] == np.arange(table.shape[1])) & data.observed[..., None]).reshape(
         len(data.person), -1
     )
@@ -115,4 +116,4 @@ def _responses(structure: Structure, parameters: Parameters, chunk: Chunk, rule:
     return Output(by_row=jnp.stack(fields).T)
 
 
-_compiled_responses, _log_probs = compiled(_responses, 1), compiled(log_probs, 1)
+_compiled_responses = compiled(_responses, 1)

@@ -6,22 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from longirt.data.table import listed
 from longirt.errors import LongirtError
-from longirt.formula.rows import Rows
 from longirt.model.predictor import Data
 from longirt.results.fitted import Fitted
+from longirt.wording import listed
 
 Fits = dict[Any, Fitted]
 
 SAME_ROWS = (
     "Fit every model to one table, in one order, after dropping the rows that have a gap in any model's covariates."
 )
-
-
-def used_rows(fit: Fitted) -> Rows:
-    """The rows in the likelihood, in the table's order."""
-    return fit.design.rows.take(fit.design.answered)
 
 
 def person_blocks(data: Data, most_cells: int) -> Iterator[np.ndarray]:
@@ -46,7 +40,7 @@ def against_first(fits: Fits) -> Iterator[tuple[str, Fitted, Fitted]]:
 
 def require_same_likelihood(fits: Fits) -> None:
     for names, first, other in against_first(fits):
-        if (first.recipe.responses == "score") != (other.recipe.responses == "score"):
+        if first.recipe.has_items != other.recipe.has_items:
             raise LongirtError(
                 f"{names} are likelihoods of different data, the items and their score. Use by='total', which "
                 "compares how well they predict totals."
@@ -55,8 +49,6 @@ def require_same_likelihood(fits: Fits) -> None:
             raise LongirtError(
                 f"{names} were fitted by different methods, {first.method!r} and {other.method!r}. Refit with one."
             )
-        if first.recipe.responses == "score":
-            require_same_score(names, first, other)
         _require_same_responses(names, first, other)
         if first.method == "reml" and not _same_fixed_effects(first, other):
             raise LongirtError(
@@ -79,10 +71,11 @@ def require_same_persons(names: str, first: np.ndarray, other: np.ndarray) -> No
 
 
 def _require_same_responses(names: str, first: Fitted, other: Fitted) -> None:
-    rows, other_rows = used_rows(first), used_rows(other)
+    rows, other_rows = first.design.used, other.design.used
     if len(rows) != len(other_rows):
         raise LongirtError(f"{names} were fitted to different rows, {len(rows):,} and {len(other_rows):,}. {SAME_ROWS}")
-    if first.recipe.responses == "score":
+    if not first.recipe.has_items:
+        require_same_score(names, first, other)
         same = np.allclose(rows.score, other_rows.score, rtol=1e-12)
     elif apart := sorted(set(first.recipe.items) ^ set(other.recipe.items)):
         raise LongirtError(f"{names} are of different items: only one has {listed(apart)}. Fit the same items.")
@@ -99,5 +92,5 @@ def _same_up_to_labels(first: np.ndarray, other: np.ndarray) -> bool:
 
 def _same_fixed_effects(first: Fitted, other: Fitted) -> bool:
     """In any order, but in the same units: REML depends on those too."""
-    ours, theirs = (np.unique(used_rows(fit).fixed.T, axis=0) for fit in (first, other))
+    ours, theirs = (np.unique(fit.design.used.fixed.T, axis=0) for fit in (first, other))
     return np.array_equal(ours, theirs) and first.recipe.randomized == other.recipe.randomized

@@ -4,8 +4,8 @@ import re
 
 import pandas as pd
 
-from longirt.data.table import counted, listed
 from longirt.errors import LongirtError
+from longirt.wording import counted, listed
 
 
 def refuse_derived_rows(frame: pd.DataFrame) -> None:

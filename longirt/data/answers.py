@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 from longirt.data.limits import MAX_CATEGORIES
-from longirt.data.table import counted, joined, listed, shown
 from longirt.errors import LongirtError
+from longirt.wording import counted, joined, listed, shown
 
 Code = float | str
 """An answer's identity: its number if it has one, else its text without case or outer spaces."""

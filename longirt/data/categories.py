@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from longirt.data import ranges
 from longirt.data.answers import Answers, Code, as_list, code_of, folded, is_missing, label_of, too_many_categories
 from longirt.data.limits import MAX_CATEGORIES
-from longirt.data.table import counted, joined, listed, shown
 from longirt.errors import LongirtError
+from longirt.wording import counted, joined, listed, shown
 
 
 class Categories(NamedTuple):

@@ -6,26 +6,19 @@ A column that comes as a categorical is judged by its distinct values, which kee
 import re
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from longirt.data.answers import NO_NUMBER
-from longirt.data.table import listed, shown, whole_if_possible
+from longirt.data.numerals import WITH_POINT, Column, Numerals, find_numerals, read_numbers
 from longirt.errors import LongirtError
+from longirt.wording import listed, shown
 
 HEAD_ROWS = 100
 """How many rows are searched for the header."""
 
-_GROUP_SPACE = "[ '’\u00a0\u202f]"
-_WITH_POINT = rf"[+-]?(([0-9]+|[1-9][0-9]{{0,2}}((,|{_GROUP_SPACE})[0-9]{{3}})+)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
-_WITH_COMMA = rf"[+-]?(([0-9]+|[1-9][0-9]{{0,2}}((\.|{_GROUP_SPACE})[0-9]{{3}})+)(,[0-9]+)?|,[0-9]+)([eE][+-]?[0-9]+)?"
-_PLAIN_DIGITS = str.maketrans("０１２３４５６７８９．，－−", "0123456789.,--")
-_PLAIN = r"(?:-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)?"
 _ISO_DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
-_TIME_NAME = re.compile(r"(.*[_. ])?(time|visit|wave|hour|day|week|month|year|age)s?([_. ]?(no|num|number))?", re.I)
-_ID_NAME = re.compile(r".*(id|subject|person|participant|patient|record)", re.I)
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|means?|average)\W*", re.I)
 _QUALTRICS = {"StartDate": "Start Date", "ResponseId": "Response ID"}
 
@@ -43,33 +36,16 @@ def header_row(rows: Sequence[Sequence[str]], header: int | None) -> int:
     at = next(at for at, cells in enumerate(filled) if len(cells) > typical / 2)
     # A title of several cells, or a band of group names, is followed by a fuller row that has no numbers.
     for later in range(at + 1, len(rows)):
-        if len(filled[later]) > typical / 2 and any(re.fullmatch(_WITH_POINT, cell) for cell in filled[later]):
+        if len(filled[later]) > typical / 2 and any(re.fullmatch(WITH_POINT, cell) for cell in filled[later]):
             break
         if len(filled[later]) > len(filled[at]) + (not rows[at][0].strip() and bool(rows[later][0].strip())):
             at = later
-    if all(re.fullmatch(_WITH_POINT, cell) for cell in filled[at]):
+    if all(re.fullmatch(WITH_POINT, cell) for cell in filled[at]):
         raise LongirtError(
             f"Row {at + 1} holds numbers ({listed(filled[at], 4)}) where the column names should be. Add a row of "
             "names, or give its number in header=."
         )
     return at
-
-
-class _Column(NamedTuple):
-    name: str
-    rows: np.ndarray  # [row] position in `texts`
-    texts: pd.Series  # stripped, and distinct if the column came as a categorical; "" is a blank
-
-    def cell(self, row: int) -> str:
-        return str(self.texts.iloc[self.rows[row]])
-
-    def equals(self, text: str) -> np.ndarray:
-        matches = (self.texts == text).to_numpy()
-        return matches.take(self.rows) if matches.any() else np.zeros(len(self.rows), dtype=bool)
-
-    def only(self, keep: np.ndarray) -> "_Column":
-        rows, used = pd.factorize(self.rows[keep])
-        return _Column(self.name, rows, self.texts.iloc[used].reset_index(drop=True))
 
 
 def typed_table(
@@ -92,18 +68,18 @@ def typed_table(
         if tidy := " ".join(name.replace("\u200b", "").split()) or (
             f"column_{position}" if (stripped != "").any() else ""
         ):
-            columns.append(_Column(tidy, rows, stripped))
+            columns.append(Column(tidy, rows, stripped))
     columns = _data_rows(columns)
     text = [column.name for column in columns] if text is None else text
     if na is not None:
         columns = [column._replace(texts=column.texts.mask(column.texts.isin(na), "")) for column in columns]
     plain = (decimal or usual_decimal) == "."
-    numerals = [None if column.name in text else _numerals(column, plain) for column in columns]
+    numerals = [None if column.name in text else find_numerals(column, plain) for column in columns]
     marks = {mark for found in numerals if found is not None for mark in found.marks}
     gaps = [""] if na is not None else ["", *_gap_markers(columns, numerals)]
     typed = []
     for column, found in zip(columns, numerals, strict=True):
-        values = None if found is None else _numbers(column, found, decimal, marks, usual_decimal)
+        values = None if found is None else read_numbers(column, found, decimal, marks, usual_decimal)
         if values is None:
             values = _words(column.texts.mask(column.texts.isin(gaps)), column.name in text)
         typed.append(pd.Series(values.array.take(column.rows), name=column.name, copy=False))
@@ -119,7 +95,7 @@ def _texts(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     return cells.codes, pd.concat([texts, pd.Series([""])], ignore_index=True) if cells.isna().any() else texts
 
 
-def _data_rows(columns: list[_Column]) -> list[_Column]:
+def _data_rows(columns: list[Column]) -> list[Column]:
     """Without blank rows, repeats of the header and Qualtrics' two extra header rows."""
     blank = reduce(np.logical_and, (column.equals("") for column in columns))
     keep = ~blank & ~reduce(np.logical_and, (column.equals(column.name) for column in columns))
@@ -136,7 +112,7 @@ def _data_rows(columns: list[_Column]) -> list[_Column]:
     return columns if keep.all() else [column.only(keep) for column in columns]
 
 
-def _refuse_footer(columns: list[_Column], last: int) -> None:
+def _refuse_footer(columns: list[Column], last: int) -> None:
     first, *others = [column for column in columns if column.cell(last)]
     note = not others and len(columns) > 2 and " " in first.cell(last)
     if (note or _SUMMARY.fullmatch(first.cell(last))) and first.equals(first.cell(last)).sum() == 1:
@@ -146,79 +122,7 @@ def _refuse_footer(columns: list[_Column], last: int) -> None:
         )
 
 
-class _Numerals(NamedTuple):
-    """A column in which every value is a number under one decimal mark or the other."""
-
-    texts: pd.Series  # NaN for a gap
-    with_point: pd.Series
-    with_comma: pd.Series
-    plain: bool = False  # as a program writes them, so that they need no tidying
-
-    @property
-    def marks(self) -> set[str]:
-        """The decimal marks that some value proves."""
-        proofs = {".": self.with_point & ~self.with_comma, ",": self.with_comma & ~self.with_point}
-        return {mark for mark, proof in proofs.items() if proof.any()}
-
-
-def _numerals(column: _Column, decimal_point: bool) -> _Numerals | None:
-    if decimal_point and column.texts.str.fullmatch(_PLAIN).all():
-        given = column.texts != ""
-        whole = column.texts.str.isdigit() | column.texts.str.startswith("-")  # proves no decimal mark
-        return _Numerals(column.texts if given.all() else column.texts.where(given), given, given & whole, plain=True)
-    texts = column.texts.mask(column.texts.isin(["", *NO_NUMBER]))
-    texts = texts.str.translate(_PLAIN_DIGITS).astype("str") if texts.str.contains("[−０-９]").any() else texts
-    found = _Numerals(texts, texts.str.fullmatch(_WITH_POINT), texts.str.fullmatch(_WITH_COMMA))
-    if not (found.with_point | found.with_comma | texts.isna()).all():
-        return None
-    if texts.isna().all() and column.texts.isin(NO_NUMBER).any() and not column.texts.isin(["", "NA", "."]).all():
-        return None
-    padded = texts.str.fullmatch(r"0\d.*").any() and not _TIME_NAME.fullmatch(column.name)
-    return None if padded or texts.str.fullmatch(r"\d{16,}").any() else found
-
-
-def _numbers(
-    column: _Column, found: _Numerals, decimal: str | None, marks: set[str], usual: str | None
-) -> pd.Series | None:
-    texts = found.texts if found.plain else _tidied(column, found, decimal, marks, usual)
-    numbers = texts.astype("float64[pyarrow]").astype(float)
-    if (
-        _ID_NAME.fullmatch(column.name)
-        and (numbers > np.floor(numbers)).any()
-        and numbers.nunique() < found.texts.nunique()
-    ):
-        return None  # ids 1.1 and 1.10
-    return whole_if_possible(numbers)
-
-
-def _tidied(column: _Column, found: _Numerals, decimal: str | None, marks: set[str], usual: str | None) -> pd.Series:
-    """The numbers with a decimal point and no grouping of thousands."""
-    either = found.with_point & found.with_comma & found.texts.str.contains("[.,]")
-    mark = decimal or (_decimal_mark(column, found, either, marks, usual) if either.any() else ".")
-    if decimal and (against := found.marks - {decimal}):
-        wrong = found.texts[~(found.with_point if decimal == "." else found.with_comma)].dropna()
-        raise LongirtError(
-            f"Column {column.name!r} has {listed(wrong, 3)}, whose decimal mark is {against.pop()!r} and not "
-            f"decimal={decimal!r}. Change that option, or name the column in text= if it is not a number."
-        )
-    comma = found.with_comma & (~found.with_point | (mark == ","))
-    texts = found.texts.str.replace(_GROUP_SPACE, "", regex=True)
-    return texts.str.replace(",", "").mask(comma, texts[comma].str.replace(".", "").str.replace(",", "."))
-
-
-def _decimal_mark(column: _Column, found: _Numerals, either: pd.Series, marks: set[str], usual: str | None) -> str:
-    """What the mark in 1.234 or 1,234 is: by the column, else by the file's habit, else by its other columns."""
-    habit = {usual} if usual and found.texts[either].str.contains(usual, regex=False).all() else set()
-    for evidence in found.marks, habit, marks:
-        if len(evidence) == 1:
-            return next(iter(evidence))
-    raise LongirtError(
-        f"Column {column.name!r} has {listed(found.texts[either], 3)}, which could be decimals or thousands. Give the "
-        "file's decimal mark with decimal=',' or decimal='.'."
-    )
-
-
-def _gap_markers(columns: list[_Column], numerals: list[_Numerals | None]) -> list[str]:
+def _gap_markers(columns: list[Column], numerals: list[Numerals | None]) -> list[str]:
     """The word that this file writes for every gap in its numbers, as R writes NA. It is then a gap in text too."""
     numeric = [(c, n) for c, n in zip(columns, numerals, strict=True) if n is not None and n.texts.notna().any()]
     used = {marker for column, found in numeric for marker in column.texts[found.texts.isna()]}

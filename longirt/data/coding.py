@@ -26,8 +26,9 @@ from longirt.data.categories import Categories, declared_categories, ordered_cat
 from longirt.data.direction import opposed_items
 from longirt.data.limits import MAX_CATEGORIES, MAX_ITEMS
 from longirt.data.ranges import LONGEST_RATING
-from longirt.data.table import counted, listed, require_columns, shown, whole_if_possible
+from longirt.data.table import require_columns, whole_if_possible
 from longirt.errors import LongirtError
+from longirt.wording import counted, listed, shown
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ class Coding:
     @property
     def n_categories(self) -> tuple[int, ...]:
         return tuple(len(labels) for labels in self.labels)
+
+    @property
+    def exists(self) -> np.ndarray:
+        """bool [item, category], as wide as the widest item."""
+        return np.arange(max(self.n_categories)) < np.array(self.n_categories)[:, None]
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         """The responses as int16 [row, item]: categories from 0, and -1 for no response. Refuses unknown codes."""

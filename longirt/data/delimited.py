@@ -11,8 +11,8 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from longirt.data.cells import HEAD_ROWS, header_row
-from longirt.data.table import counted, shown
 from longirt.errors import LongirtError
+from longirt.wording import counted, shown
 
 _SEPARATORS = "\t;|,"  # a comma comes last, since it also turns up in decimals and sentences
 

@@ -9,9 +9,10 @@ import pandas as pd
 
 from longirt.data.answers import VALUE_LABELS, as_list
 from longirt.data.cells import typed_table
-from longirt.data.layouts import fill_constants
-from longirt.data.table import as_frame, listed, require_columns, shown, whole_if_possible
+from longirt.data.constants import fill_constants
+from longirt.data.table import as_frame, require_columns, whole_if_possible
 from longirt.errors import LongirtError
+from longirt.wording import listed, shown
 
 _DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".dat")
 _WORKBOOKS = (".xlsx", ".xlsm")

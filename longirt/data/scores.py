@@ -2,8 +2,7 @@
 
 - One given column: `numeric_column`.
 - Category numbers already in hand: `total_scores`.
-- Several items whose values may be fractions: `continuous_totals`. It is `code_for_totals` followed by
-  `frame_totals`; call those two to keep the coding for new data.
+- Several items whose values may be fractions: `code_for_totals`, and then `frame_totals`.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -15,8 +14,9 @@ import pandas as pd
 from longirt.data.adam import refuse_derived_rows
 from longirt.data.answers import NO_NUMBER, Code, as_list, code_of, folded, is_missing, missing_by_item
 from longirt.data.coding import Coding, categories_by_item, code_responses
-from longirt.data.table import counted, listed, require_columns, shown
+from longirt.data.table import require_columns
 from longirt.errors import LongirtError
+from longirt.wording import counted, listed
 
 
 def total_scores(
@@ -37,17 +37,23 @@ def item_points(codes: np.ndarray, coding: Coding) -> np.ndarray:
     )
 
 
+def points_table(coding: Coding, score: str = "sum") -> np.ndarray:
+    """[item, category]: what each answer adds to the sum or mean. Zero for a category that an item lacks."""
+    table = np.zeros(coding.exists.shape)
+    table[coding.exists] = np.concatenate(_points(coding))
+    return table / (len(table) if score == "mean" else 1)
+
+
 def _points(coding: Coding) -> tuple[tuple[float, ...], ...]:
     if coding.points is None:
         raise LongirtError(
-            "Option codes are not points, so these items have no total. Give the correct options in key=."
+            "Option codes are not points, so these items have no total. Give the correct options in key=, or ask for "
+            "of='trait'."
         )
     return coding.points
 
 
 def _prorated(points: np.ndarray, coding: Coding, score: str, visit: np.ndarray | None) -> np.ndarray:
-    if score not in ("sum", "mean"):
-        raise LongirtError(f"score= must be 'sum' or 'mean', not {shown(score)}.")
     coding.require_aligned("A total score")
     answered = ~np.isnan(points)
     scored = 2 * answered.sum(axis=0) >= len(points)
@@ -132,21 +138,6 @@ def frame_totals(
     for item, remainder in remainders.items():
         points[coding.items.index(item)] += -remainder if item in coding.reversed else remainder
     return _prorated(points, coding, score, visit)
-
-
-def continuous_totals(
-    frame: pd.DataFrame,
-    items: Iterable[str],
-    *,
-    score: str = "sum",
-    visit: np.ndarray | None = None,
-    missing: Any = None,
-    reverse: Any = None,
-    categories: Any = None,
-) -> np.ndarray:
-    """Check the items, which may hold fractions, and give each row's prorated sum or mean."""
-    coding = code_for_totals(frame, items, categories=categories, missing=missing, reverse=reverse)
-    return frame_totals(frame, coding, score=score, visit=visit)
 
 
 def _without_fractions(

@@ -1,6 +1,5 @@
 """A user's table as a pandas frame, and its columns by name."""
 
-import difflib
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from longirt.errors import LongirtError
+from longirt.wording import listed, nearest
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -56,29 +56,8 @@ def whole_if_possible(numbers: pd.Series) -> pd.Series:
     return numbers.astype("int64") if ((numbers == numbers.round()) & (numbers.abs() < 2**53)).all() else numbers
 
 
-def nearest(name: Any, names: Iterable[str]) -> list[str]:
-    """Up to three of `names` that look like `name`, whatever their case."""
-    folded = {other.casefold(): other for other in names}
-    return [folded[match] for match in difflib.get_close_matches(str(name).casefold(), folded, n=3, cutoff=0.5)]
-
-
-def shown(value: Any) -> str:
-    """A value as a message quotes it: 3 and not 3.0, text in quotes and cut short."""
-    if isinstance(value, str):
-        return repr(str(value) if len(value) <= 60 else value[:57] + "...")
-    return f"{value:.15g}" if isinstance(value, float) else str(value)
-
-
-def listed(values: Iterable[Any], most: int = 8) -> str:
-    """The first few values for a message, and how many more there are."""
-    return joined([shown(value) for value in values], most)
-
-
-def joined(phrases: list[str], most: int = 8, separator: str = ", ") -> str:
-    """The first few phrases for a message, and how many more there are."""
-    return separator.join(phrases[:most]) + (f" and {len(phrases) - most} more" if len(phrases) > most else "")
-
-
-def counted(number: int, noun: str) -> str:
-    """'1 row' or '3 rows'."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def with_columns(frame: pd.DataFrame, columns: pd.DataFrame) -> pd.DataFrame:
+    """A copy with these columns, row for row. `assign` adds them one by one, and warns after a hundred."""
+    joined = pd.concat([frame.drop(columns=columns.columns, errors="ignore"), columns.set_axis(frame.index)], axis=1)
+    joined.attrs = frame.attrs
+    return joined[list(dict.fromkeys([*frame, *columns]))].copy()

@@ -10,8 +10,8 @@ import openpyxl
 import pandas as pd
 
 from longirt.data.cells import HEAD_ROWS, header_row
-from longirt.data.table import listed, shown
 from longirt.errors import LongirtError
+from longirt.wording import listed, shown
 
 Grid = dict[tuple[int, int], str]
 """The filled cells by row and column, counted from 1."""

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from longirt.arguments import require_choice
 from longirt.display import style
 from longirt.display.sources import checked
 from longirt.display.style import ALERT, GREY, MAX_PANELS, PLAIN, literal
 from longirt.display.text import total_name
 from longirt.display.trend_plots import VisitAxis, explain_observed
 from longirt.errors import LongirtError
-from longirt.model.options import require_choice
 from longirt.results.fitted import Fitted
 
 _STATISTICS = {  # titles and axis labels

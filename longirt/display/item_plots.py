@@ -16,7 +16,7 @@ from longirt.results import beside_scores, measurement
 from longirt.results.expected import answer_values
 from longirt.results.fitted import Fitted
 from longirt.results.measurement import category_curves
-from longirt.results.occasions import occasions, totals_of
+from longirt.results.occasions import occasions
 from longirt.results.person_scale import require_scale
 from longirt.results.traits import traits
 
@@ -36,8 +36,7 @@ def curves(fit: Fitted, items: Any = None, *, ax: Any = None) -> np.ndarray:
 
 def draw_curves(fit: Fitted, along: tuple[np.ndarray, np.ndarray], item: str, ax: Axes) -> tuple[str, ...]:
     """One item's lines from `category_curves`. Returns their labels."""
-    coding, (trait, chances) = fit.recipe.coding, along
-    assert coding is not None
+    coding, (trait, chances) = fit.outcome.item_coding(), along
     number = coding.items.index(item)
     for category, name in enumerate(coding.labels[number]):
         is_key = coding.key is not None and coding.key[number] == category
@@ -71,7 +70,7 @@ def scores(fit: Fitted, *, ax: Axes | None = None) -> Axes:
     answer_values(fit, "total")  # refuses items that cannot be summed
     seen = occasions(fit)
     trait, ax = traits(fit)["estimate"].to_numpy()[fit.design.position[seen.rows]], style.axes(ax)
-    style.cloud(ax, totals_of(fit, seen.data.response, seen.data.observed), trait)
+    style.cloud(ax, seen.totals(fit.outcome), trait)
     ax.set(xlabel=literal(total_name(fit)), ylabel=trait_name(fit))
     return ax
 

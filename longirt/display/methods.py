@@ -3,9 +3,9 @@
 import platform
 from importlib.metadata import version
 
-from longirt.data.table import counted
 from longirt.model.named import MODELS
 from longirt.results.fitted import Fitted
+from longirt.wording import counted
 
 _LIBRARIES = ("longirt", "jax", "numpyro", "numpy", "scipy", "pandas", "formulaic", "statsmodels")
 
@@ -13,7 +13,7 @@ _LIBRARIES = ("longirt", "jax", "numpyro", "numpy", "scipy", "pandas", "formulai
 def paragraph(fit: Fitted) -> str:
     recipe, sizes = fit.recipe, fit.sizes
     repeated, items = sizes.rows > sizes.persons, counted(len(recipe.items), "item")
-    responses = items if recipe.responses != "score" else f"the {recipe.score} of {items}"
+    responses = items if recipe.has_items else f"the {recipe.score} of {items}"
     title = MODELS[fit.specification.name].title
     sentences = [
         f"We analysed {responses if len(recipe.items) > 1 else recipe.items[0]} from {counted(sizes.persons, 'person')}"
@@ -26,7 +26,7 @@ def paragraph(fit: Fitted) -> str:
         _estimation(fit),
         "Means and contrasts were averaged over the random effects and the enrolled persons' covariates.",
         f"Missing {'visits and ' * repeated}answers were assumed to be missing at random, and none was imputed."
-        if recipe.responses != "score"
+        if recipe.has_items
         else "Missing scores were assumed to be missing at random."
         + " A visit with at least half of the items answered was prorated." * (len(recipe.items) > 1),
     ]
@@ -41,7 +41,7 @@ def _estimation(fit: Fitted) -> str:
             f"of {fit.n_draws // estimate.n_chains:,} draws), with the priors listed above. Estimates are posterior "
             "means with equal-tailed 95% intervals."
         )
-    integration = "in closed form" if fit.recipe.responses == "score" else "numerically"
+    integration = "in closed form" if fit.structure.family.is_normal else "numerically"
     return (
         f"The parameters were estimated by {'restricted' if fit.method == 'reml' else 'marginal'} maximum likelihood, "
         f"with the persons' effects integrated out {integration}. The 95% intervals come from the estimates' "

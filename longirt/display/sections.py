@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from longirt.checks.dropout import dropout, tipping_point
+from longirt.checks.dropout import dropout
 from longirt.checks.invariance import invariance
-from longirt.data.table import counted
+from longirt.checks.tipping import tipping_point
 from longirt.data.tallies import item_table
 from longirt.display import check_plots, item_plots, methods, style, trend_plots
 from longirt.display.notebook import estimates
@@ -22,15 +22,16 @@ from longirt.engines.convergence import MAX_RHAT, MIN_ESS
 from longirt.model.named import MODELS
 from longirt.results.beside_scores import compare_with_scores
 from longirt.results.contrast import contrast
-from longirt.results.diagnostics import Diagnostics, diagnose
+from longirt.results.diagnostics import diagnose
 from longirt.results.entries import entries
 from longirt.results.fitted import Fitted
 from longirt.results.measurement import category_curves, reliability, score_table
-from longirt.results.occasions import has_totals, occasions
+from longirt.results.occasions import occasions
 from longirt.results.predict import predict
+from longirt.results.printed import heading
 from longirt.results.ranking import rank_options
-from longirt.results.summary import heading, trait_unit
 from longirt.results.uncertainty import COLUMNS
+from longirt.wording import counted
 
 _MOST_LEADS = 4  # contrasts that are put in words
 _MOST_CURVES = 48
@@ -53,21 +54,9 @@ class Request:
     variable: str | None
     at: Mapping[str, Any] | None
 
-    @cached_property
-    def entries(self) -> pd.DataFrame:
-        return entries(self.fit)
-
-    @cached_property
-    def diagnostics(self) -> Diagnostics:
-        return diagnose(self.fit, self.entries)
-
-    @property
-    def has_items(self) -> bool:
-        return self.fit.recipe.responses != "score"
-
     @property
     def unit(self) -> str:
-        return "points" if has_totals(self.fit) else trait_unit(self.fit)
+        return "points" if self.fit.outcome.has_totals else self.fit.specification.trait_unit
 
     def question(self, *, last: bool) -> dict[str, Any]:
         return question(self.fit, self.variable, self.at, last=last)
@@ -77,7 +66,7 @@ Part = Callable[[Request], Blocks]
 
 
 def _problems(request: Request) -> Blocks:
-    yield from (Note("warning", problem) for problem in request.diagnostics.problems)
+    yield from (Note("warning", problem) for problem in diagnose(request.fit).problems)
 
 
 def _answer(request: Request) -> Blocks:
@@ -118,14 +107,14 @@ def _trajectories(request: Request) -> Blocks:
         caption += (
             " Markers: the observed means. Bars: the 95% range that the model expects of the persons seen at that"
             " visit, given their earlier answers."
-        ) * has_totals(request.fit)
+        ) * request.fit.outcome.has_totals
         yield Gallery([picture(caption, partial(trend_plots.trajectories, request.fit))])
 
 
 def _sizes(request: Request) -> Blocks:
-    fit, diagnostics = request.fit, request.diagnostics
+    fit, diagnostics = request.fit, diagnose(request.fit)
     sizes = f"{counted(fit.sizes.persons, 'person')} and {counted(fit.sizes.rows, 'visit')}"
-    if request.has_items:
+    if request.fit.recipe.has_items:
         sizes += f", with {counted(fit.sizes.responses, 'response')} to {counted(len(fit.recipe.items), 'item')}"
         sizes += f" and {diagnostics.missing_cells:,} skipped"
     yield f"{sizes}."
@@ -157,8 +146,8 @@ def _responses(request: Request) -> Blocks:
 def _model(request: Request) -> Blocks:
     fit = request.fit
     yield f"{MODELS[fit.specification.name].title}: {fit.recipe.formula}"
-    yield from estimates(fit, request.entries)
-    yield from request.diagnostics.notes
+    yield from estimates(fit)
+    yield from diagnose(request.fit).notes
     if fit.priors:
         yield table("Priors", pd.DataFrame(fit.priors.items(), columns=["parameter", "prior"]), 2)
     else:
@@ -166,8 +155,8 @@ def _model(request: Request) -> Blocks:
 
 
 def _convergence(request: Request) -> Blocks:
-    diagnostics = request.diagnostics
-    yield f"{heading(request.fit, diagnostics)[-1]}."
+    diagnostics = diagnose(request.fit)
+    yield f"{heading(request.fit)[-1]}."
     if diagnostics.rhat is not None:
         yield (
             f"These are the worst values over the model's parameters. R-hat should be under {MAX_RHAT}, the effective "
@@ -179,13 +168,14 @@ def _convergence(request: Request) -> Blocks:
 
 
 def _beside_scores(request: Request) -> Blocks:
-    if not has_totals(request.fit):
+    if not request.fit.outcome.has_totals:
         yield Note("absent", "These items have no total score to compare with.")
     elif request.fit.recipe.variables:
         asked = request.question(last=True)
         found = compare_with_scores(request.fit, **asked)
         yield (
-            'The same contrast from this fit\'s items ("items") and from analyses of the total: ' * request.has_items
+            'The same contrast from this fit\'s items ("items") and from analyses of the total: '
+            * request.fit.recipe.has_items
             or "The same contrast from several analyses of the total: "
         ) + (
             'the same formula as a linear mixed model ("mixed", and "MixedLM" from statsmodels), a mixed model for '
@@ -225,7 +215,7 @@ def _checks(request: Request) -> Blocks:
 
 def _invariance(request: Request) -> Blocks:
     recipe = request.fit.recipe
-    if request.has_items and len(recipe.items) > 2:
+    if request.fit.recipe.has_items and len(recipe.items) > 2:
         for variable in (name for name in (recipe.time, recipe.arm) if name and name in recipe.variables):
             found = invariance(request.fit, variable, refit=False)
             flagged, (finding, *advice) = found.items["flagged"].any(), found.statement.splitlines()
@@ -248,7 +238,7 @@ def _dropout(request: Request) -> Blocks:
         ):
             rows = rows if fit.recipe.arm else rows.drop(columns="arm")
             yield table(f"Dropout by {caption}", rows, list(rows).index(last), folded=len(rows) > _WORST)
-        if fit.recipe.arm in fit.recipe.variables and has_totals(fit):
+        if fit.recipe.arm in fit.recipe.variables and fit.outcome.has_totals:
             yield from _tipping_points(fit)
 
 
@@ -257,7 +247,7 @@ def _tipping_points(fit: Fitted) -> Blocks:
     for (when, level, reference), rows in tipping_point(fit).groupby([time, "level", "reference"], sort=False):
         yield table(
             f"{label(level)} minus {label(reference)} at {time} = {label(when)}, in points, if those who left "
-            f"{arm} = {label(level)} are higher than predicted by delta, in {trait_unit(fit)}",
+            f"{arm} = {label(level)} are higher than predicted by delta, in {fit.specification.trait_unit}",
             rows[["delta", *COLUMNS]],
         )
         if pd.notna(tipping := rows["tipping_delta"].iloc[0]):
@@ -265,7 +255,7 @@ def _tipping_points(fit: Fitted) -> Blocks:
 
 
 def _item_parameters(request: Request) -> Blocks:
-    found, items = request.entries, list(request.fit.recipe.items)
+    found, items = entries(request.fit), list(request.fit.recipe.items)
     for name, values in request.fit.posterior.items():
         rows = found[found["name"] == name]
         if "item" not in values.dims or rows.empty:
@@ -291,14 +281,14 @@ def _rankings(request: Request) -> Blocks:
 
 
 def _curves(request: Request) -> Blocks:
-    if request.has_items:
+    if request.fit.recipe.has_items:
         fit, items, along = request.fit, request.fit.recipe.items, category_curves(request.fit)
 
         def draw(item: str, ax: Any) -> None:
             item_plots.draw_curves(fit, along, item, ax)
             style.legend(ax, style.literal(item, style.TITLE))
 
-        keyed = fit.recipe.coding is not None and fit.recipe.coding.key is not None
+        keyed = fit.outcome.item_coding().key is not None
         yield "The probability of each answer along the trait." + " The thick line is the key." * keyed
         pictures = [picture(f"Curves of {item}", partial(draw, item), style.PANEL) for item in items[:_MOST_CURVES]]
         yield Gallery(pictures, small=True)
@@ -308,17 +298,17 @@ def _curves(request: Request) -> Blocks:
 
 def _measurement(request: Request) -> Blocks:
     fit = request.fit
-    if request.has_items:
+    if request.fit.recipe.has_items:
         caption = "Information from one visit. The standard error of measurement is one over its square root."
         pictures = [picture(caption, partial(item_plots.information, fit))]
         if len(fit.recipe.items) > len(style.COLOURS):
             pictures.append(picture("The items alone.", partial(item_plots.information, fit, test=False)))
-        if fit.specification.structure.has_scale:
+        if fit.structure.has_scale:
             pictures.append(picture("Each person's scale against their trait.", partial(item_plots.epsilon, fit)))
         yield Gallery(pictures)
         found = reliability(fit).rename(columns={"trait": "of the trait", "total": "of the total"})
         yield table("Reliability of one visit", found)
-        if has_totals(fit):
+        if fit.outcome.has_totals:
             yield table("From total score to trait", score_table(fit), folded=True)
 
 

@@ -2,36 +2,27 @@
 
 from collections.abc import Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from longirt.checks.check import Checks, check
+from longirt.checks.check import check
 from longirt.data.answers import as_list
-from longirt.data.table import listed
 from longirt.errors import LongirtError
-from longirt.results.fitted import Fitted
+from longirt.results.fitted import Fitted, once_per_fit
 from longirt.results.grids import enrolled, require_covariate
-from longirt.results.occasions import grouped, has_totals
+from longirt.results.occasions import grouped
+from longirt.wording import listed
 
-_CHECKED: WeakKeyDictionary[Fitted, Checks] = WeakKeyDictionary()
-
-
-def checked(fit: Fitted) -> Checks:
-    """`fit.check()`, run once for all the plots of a fit."""
-    if fit not in _CHECKED:
-        _CHECKED[fit] = check(fit)
-    return _CHECKED[fit]
+checked = once_per_fit(check)  # for all the plots of a fit
 
 
 def outcome(fit: Fitted) -> str:
-    return "total" if has_totals(fit) else "trait"
+    return "total" if fit.outcome.has_totals else "trait"
 
 
 def chosen_items(fit: Fitted, items: Any) -> list[str]:
-    if fit.recipe.responses == "score":
-        raise LongirtError("A score model has no items to plot. Fit an item model, such as 'graded'.")
-    names = list(fit.recipe.items if items is None else as_list(items))
-    if (unknown := [name for name in names if name not in fit.recipe.items]) or not names:
-        raise LongirtError(f"The fit has no item [{listed(unknown)}]. Choose from {listed(fit.recipe.items)}.")
+    known = fit.outcome.item_coding("items to plot").items
+    names = list(known if items is None else as_list(items))
+    if (unknown := [name for name in names if name not in known]) or not names:
+        raise LongirtError(f"The fit has no item [{listed(unknown)}]. Choose from {listed(known)}.")
     return names
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import pandas as pd
 
 from longirt.results.fitted import Fitted
-from longirt.results.summary import trait_unit
 
 
 def label(value: Any) -> str:
@@ -40,4 +39,4 @@ def total_name(fit: Fitted) -> str:
 
 
 def trait_name(fit: Fitted) -> str:
-    return f"trait ({trait_unit(fit).removesuffix(' of the trait')})"
+    return f"trait ({fit.specification.trait_unit.removesuffix(' of the trait')})"

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from longirt.arguments import require_choice
 from longirt.data.answers import as_list
-from longirt.data.table import listed
 from longirt.display import style
 from longirt.display.sources import checked, chosen_items, outcome
 from longirt.display.style import GREY, PLAIN, literal
 from longirt.display.text import total_name, trait_name
 from longirt.errors import LongirtError
-from longirt.model.options import require_choice
 from longirt.results.expected import point_values
 from longirt.results.fitted import Fitted
 from longirt.results.grids import enrolled
-from longirt.results.occasions import occasions, totals_of
+from longirt.results.occasions import occasions
 from longirt.results.predict import predict
+from longirt.wording import listed
 
 _MOST_TIMES = 24  # at which a curve is computed
 _FIRST_PERSONS = 6
@@ -139,7 +139,7 @@ def persons(fit: Fitted, ids: Any = None, *, of: str | None = None, ax: Any = No
     table = predict(fit, enrolled(fit).iloc[kept], level="person", of=of)
     if of == "total":
         data = fit.specification.data(design.rows.take(kept))
-        table["observed"] = np.where(design.answered[kept], totals_of(fit, data.response, data.observed), np.nan)
+        table["observed"] = np.where(design.answered[kept], fit.outcome.totals(data.response, data.observed), np.nan)
     panels = style.panels(ax, len(numbers))
     for panel, person in zip(panels, numbers, strict=True):
         rows = table[design.rows.person[kept] == person]

@@ -8,7 +8,8 @@ import numpy as np
 from jax.scipy.special import logit
 
 from longirt.engines.gaussian import per_person
-from longirt.engines.latent import Moments, Persons, weighted_moments
+from longirt.engines.latent import Persons
+from longirt.engines.moments import Moments, weighted_moments
 from longirt.engines.quadrature import Chunk, Integral, Output, flat_nodes, integral_at
 from longirt.engines.rules import Rule
 from longirt.engines.runtime import compiled

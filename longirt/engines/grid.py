@@ -42,7 +42,7 @@ def grid(has_scale: bool, fineness: int, level: int) -> Grid:
     return Grid(trait[kept], scale[kept], log_density[kept] - logsumexp(log_density[kept]))
 
 
-def log_probs(structure: Structure, item: Array, scale: Array, nodes: Grid) -> Array:
+def _log_probs(structure: Structure, item: Array, scale: Array, nodes: Grid) -> Array:
     """[item, category, node]. `scale` is the mean and SD of ln epsilon."""
     row = Loadings(0 * scale[:1], 1 + 0 * scale[:1], scale[:1], scale[1:], None, None)
     at = predictor(structure, row, 0 * nodes.trait[None], nodes.trait[None], nodes.scale[None])
@@ -62,7 +62,7 @@ def _derivatives(structure: Structure, item: Array, scale: Array, nodes: Grid, c
     """
 
     def table(shift: Array) -> Array:
-        return log_probs(structure, item + shift[2:], scale + shift[:2], nodes)
+        return _log_probs(structure, item + shift[2:], scale + shift[:2], nodes)
 
     zero = jnp.zeros(2 + item.shape[1])
     if counts is None:
@@ -70,7 +70,7 @@ def _derivatives(structure: Structure, item: Array, scale: Array, nodes: Grid, c
     return jax.jacfwd(jax.jacfwd(lambda shift: (counts * table(shift)).sum((1, 2))))(zero)
 
 
-_log_probs, _compiled_derivatives = compiled(log_probs, 1), compiled(_derivatives, 1)
+_compiled_log_probs, _compiled_derivatives = compiled(_log_probs, 1), compiled(_derivatives, 1)
 
 
 @jax.tree_util.register_dataclass
@@ -88,7 +88,7 @@ class GridTarget:
     def log_likelihood(self, parameters: Parameters, latent: Array) -> Array:
         """Up to a constant. With the mode's value taken off, the exponentials need no other guard."""
         item, scale, nodes, mixing = single((parameters.item, _scale(parameters), self.nodes, self.mixing))
-        table = log_probs(self.structure, item, scale, nodes)
+        table = _log_probs(self.structure, item, scale, nodes)
         table = jnp.matmul(mixing, table.reshape(-1, table.shape[-1]), precision="highest")
         # The spare row keeps XLA from taking the exponential in place, which it fails to vectorise.
         table = jnp.pad(table.at[0].add(nodes.log_weight).T, ((0, 1), (0, 0)))
@@ -131,7 +131,7 @@ class GridMarginal(Marginal):
         """Its few compiled functions are small."""
 
     def logliks(self, parameters: Parameters, level: int) -> np.ndarray:
-        return self._posterior(np.asarray(_log_probs(*self._arguments(parameters, level))), level)[0][self._copy_of]
+        return self._posterior(log_prob_table(self.structure, parameters, self.nodes(level)), level)[0][self._copy_of]
 
     def _expansion(self, parameters: Parameters, level: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`_posterior`, and the table's slopes [chosen category, node, own]."""
@@ -203,13 +203,18 @@ class GridMarginal(Marginal):
         first = cells[is_first]
         mixing = cells - (self._item[:, None] == self._item[is_first]) @ first
         mixing = np.vstack([first.sum(0), mixing[~is_first]])
-        loglik, _ = self._posterior(np.asarray(_log_probs(*self._arguments(mode.parameters, level))), level)
+        loglik, _ = self._posterior(log_prob_table(self.structure, mode.parameters, self.nodes(level)), level)
         features = np.column_stack([self._count > 0, self._indicators[:, ~is_first]])
         rows, columns = padded_sizes((GridTarget, self.structure, self._shape), *features.shape, least=8)
         features, count, loglik = single(
             (pad(pad(features, rows).T, columns), pad(self._count, rows), pad(loglik, rows))
         )
         return GridTarget(self.structure, features, pad(mixing, columns), count, loglik, self.nodes(level))
+
+
+def log_prob_table(structure: Structure, parameters: Parameters, nodes: Grid) -> np.ndarray:
+    """[item, category, node]"""
+    return np.asarray(_compiled_log_probs(structure, parameters.item, _scale(parameters), nodes))
 
 
 def _scale_places(parameters: Parameters) -> np.ndarray:

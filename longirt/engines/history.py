@@ -169,7 +169,7 @@ def _prior(structure: Structure, loading: np.ndarray) -> Mixture:
     if structure.has_scale:
         splits = [*splits[:1], (np.eye(n_residuals)[-1], (7, 0.7))]
     weight, mean, covariance = np.ones(1), np.zeros((1, n_residuals)), np.eye(n_residuals)
-    for direction, (count, share) in splits * (structure.family.responses != "score"):
+    for direction, (count, share) in splits * (not structure.family.is_normal):
         nodes, weights = np.polynomial.hermite_e.hermegauss(count)
         weight = np.outer(weight, weights / weights.sum()).ravel()
         mean = (mean[:, None] + np.sqrt(share) * nodes[:, None] * direction).reshape(-1, n_residuals)

@@ -6,47 +6,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import ndtri
 
 from longirt.engines.gaussian import per_person
 from longirt.engines.marginal import Marginal
+from longirt.engines.moments import Moments, weighted_moments
 from longirt.engines.quadrature import Chunk, Output, integral_at
 from longirt.engines.rules import Rule
 from longirt.engines.runtime import compiled
-from longirt.model.parameters import Array, Parameters
+from longirt.model.parameters import Parameters
 from longirt.model.predictor import Data, Structure, reported_trait
 from longirt.model.specification import by_person
-
-
-class Moments(NamedTuple):
-    mean: Array
-    variance: Array
-    third: Array  # central
-
-    def quantile(self, probability: float) -> np.ndarray:
-        """With the Cornish-Fisher correction for skew, which matters at a scale's floor and ceiling."""
-        z, sd = ndtri(probability), np.sqrt(self.variance)
-        skew = np.clip(self.third / np.maximum(sd, 1e-100) ** 3, -1.5, 1.5)
-        return self.mean + sd * (z + (z**2 - 1) * skew / 6)
 
 
 class Latents(NamedTuple):
     trait: Moments  # [row]
     effects: Moments  # [person, effect], in the user's units
     log_scale: Moments | None  # [person]
-
-
-def weighted_moments(values: Array, weight: Array, axis: int | tuple[int, ...]) -> Moments:
-    mean = (weight * values).sum(axis, keepdims=True)
-    spread = values - mean
-    return Moments(mean.squeeze(axis), (weight * spread**2).sum(axis).clip(0), (weight * spread**3).sum(axis))
-
-
-def mixture(parts: list[Moments]) -> Moments:
-    """The moments of an equal mixture, such as over draws of the parameters."""
-    mean, variance, third = (np.array(field) for field in zip(*parts, strict=True))
-    spread = mean - mean.mean(0)
-    return Moments(mean.mean(0), (variance + spread**2).mean(0), (third + 3 * variance * spread + spread**3).mean(0))
 
 
 def _moments(structure: Structure, parameters: Parameters, chunk: Chunk, rule: Rule) -> Output:

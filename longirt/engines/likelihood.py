@@ -25,7 +25,7 @@ def maximum_likelihood(
 ) -> Estimate:
     objective: Callable[[np.ndarray], float]
     structure, satterthwaite, error = model.specification.structure, None, 0.0
-    if structure.family.responses == "score":
+    if structure.family.is_normal:
         linear = LinearModel(model, restricted=method == "reml")
         found, objective = linear.mode(), linear.objective
         loglik, satterthwaite = linear.loglik(found), linear.satterthwaite(found)

@@ -1,6 +1,6 @@
 """The likelihood with each person's latent variables integrated out, chunk by chunk to bound memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -149,13 +149,9 @@ class Marginal:
         """The Hessian in the flattened parameters as `total`; see `curvature.curvature`."""
         return self.map(_curvature, parameters, self.rule(level))
 
-    def climb(self, parameters: Parameters, tolerance: float, level: int, known: list[np.ndarray]) -> list[np.ndarray]:
-        """Add finer levels to the log-likelihoods `known`, which end at `level`, until two agree within `tolerance`."""
-        for finer in range(level + 1, self.top_level + 1):
-            if len(known) > 1 and distance(*known[-2:]) < tolerance:
-                break
-            known = [*known, self.logliks(parameters, finer)]
-        return known
+    def refined(self, parameters: Parameters, level: int = 0) -> Iterator[np.ndarray]:
+        """`logliks` at `level` and then at each finer one, for as long as the caller asks."""
+        return (self.logliks(parameters, finer) for finer in range(level, self.top_level + 1))
 
 
 def distance(coarse: np.ndarray, fine: np.ndarray) -> float:

@@ -48,8 +48,10 @@ def likelihood_mode(model: Model, marginal: Marginal) -> tuple[Mode, Callable[[n
             point, information, _ = objective.maximize(point, 0.05, stale=np.inf)
     maximum = objective.maximize(point, tolerance=1e-5)
     parameters, _, found = maximum.point.details
-    known = [marginal.gradient(parameters, objective.level - 1).loglik, found.loglik]
-    *_, coarse, fine = marginal.climb(parameters, LOGLIK_TOLERANCE, objective.level, known)
+    coarse, fine = marginal.gradient(parameters, objective.level - 1).loglik, found.loglik  # `logliks` would compile
+    finer = marginal.refined(parameters, objective.level + 1)
+    while distance(coarse, fine) >= LOGLIK_TOLERANCE and (following := next(finer, None)) is not None:
+        coarse, fine = fine, following
     objective.level = objective.curvature_level
     return (
         objective.mode(maximum, widest=100.0),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longirt.model.declare import MAX_PERSON_EFFECTS
+from longirt.model.identification import MAX_PERSON_EFFECTS
 from longirt.model.parameters import Array
 from longirt.model.predictor import Structure
 
@@ -33,7 +33,7 @@ class Rule(NamedTuple):
 
 def top_level(structure: Structure, n_effects: int) -> int:
     """The finest level that is affordable."""
-    if n_effects > MAX_EXACT_EFFECTS or structure.family.responses == "score":  # scores are exact at any level
+    if n_effects > MAX_EXACT_EFFECTS or structure.family.is_normal:  # a normal integrand is exact at any level
         return 0
     return sum(nodes**n_effects <= _MAX_GRID for nodes in NODES_BY_LEVEL) - 1
 
@@ -53,15 +53,16 @@ def rule(structure: Structure, n_effects: int, level: int) -> Rule:
     else:
         points = _interpolation_points(nodes + 2 * (level > 0), np.linalg.norm(person.at, axis=1).max())
     scale, visit = line if structure.has_scale else none, line if structure.has_visit_term else none
-    return with_points(Rule(scale, person, visit, None, None, None), points)
+    return Rule(scale, person, visit, points, *_interpolant(points))
 
 
-def with_points(rule: Rule, points: np.ndarray) -> Rule:
+def _interpolant(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`Rule.barycentric` and `Rule.derivative`."""
     apart = points[:, None] - points + np.eye(len(points))
     barycentric = 1 / apart.prod(1)
     derivative = barycentric / barycentric[:, None] / apart - np.eye(len(points))
     derivative -= np.diag(derivative.sum(1))
-    return rule._replace(points=points, barycentric=barycentric / np.abs(barycentric).max(), derivative=derivative)
+    return barycentric / np.abs(barycentric).max(), derivative
 
 
 def _nodes(at: np.ndarray, weight: np.ndarray) -> Nodes:

@@ -52,7 +52,7 @@ class JointTarget:
     structure: Structure = field(metadata={"static": True})
     n_persons: int = field(metadata={"static": True})
     data: Data
-    expansion: Expansion | None  # None for scores, whose latent variables integrate out exactly
+    expansion: Expansion | None  # None for a normal family, whose latent variables integrate out exactly
 
     def log_likelihood(self, parameters: Parameters, latent: Array) -> Array:
         """With the latent variables' prior and Jacobian."""
@@ -94,7 +94,7 @@ def _responses(structure: Structure, item: Array, data: Data, at: Predictor) -> 
 
     Rounding then moves the log density by about 1e-4 on 20,000 responses, far below any Monte Carlo error.
     """
-    if structure.family.responses != "score":
+    if not structure.family.is_normal:  # a measurement needs all its digits
         item, design, at = single((item, data.item_design, at))
         data = data._replace(item_design=design)
     return response_log_prob(structure.family, item, data, at).astype(float).sum(1).sum()
@@ -107,7 +107,6 @@ def joint_target(
     structure, n_rows, n_persons = marginal.structure, len(data.person), marginal.n_persons
     kind = (JointTarget, structure, *(field.shape[1:] for field in data))
     row_room, person_room = padded_sizes(kind, n_rows, n_persons + 1)
-    is_score = structure.family.responses == "score"
-    expansion = None if is_score else expansion_at(marginal, mode, scale_slope, row_room, person_room)
+    expansion = None if structure.family.is_normal else expansion_at(marginal, mode, scale_slope, row_room, person_room)
     target = JointTarget(structure, person_room, padded_data(data, row_room, person_room), expansion)
     return target, target.latent_mask(n_rows, n_persons)

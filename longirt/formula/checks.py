@@ -6,13 +6,13 @@ from contextlib import contextmanager
 import numpy as np
 import pandas as pd
 
-from longirt.data.table import counted, joined, listed, shown
 from longirt.errors import LongirtError
 from longirt.formula.grouping import varies_within
 from longirt.formula.identification import covariance_identified, dependent_columns, share_a_direction
 from longirt.formula.matrices import named_matrix
 from longirt.formula.recipe import Recipe
 from longirt.formula.rows import Rows
+from longirt.wording import counted, joined, listed, shown
 
 
 def require_distinct_visits(recipe: Recipe, frame: pd.DataFrame) -> None:

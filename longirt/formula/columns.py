@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from longirt.data.table import listed
 from longirt.errors import LongirtError
 from longirt.formula.grouping import level_labels, number_levels
 from longirt.formula.matrices import State, learn_columns, require_few_columns
 from longirt.formula.recipe import GroupTerm
 from longirt.formula.syntax import Formula, Key
+from longirt.wording import listed
 
 MAX_RANDOM_EFFECTS = 40
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from longirt.data.answers import as_list, folded
-from longirt.data.table import counted, joined, listed, shown
 from longirt.errors import LongirtError
 from longirt.formula.levels import Label, as_factor, distinct, gaps, is_baseline
+from longirt.wording import counted, joined, listed, shown
 
 # Text with more distinct numbers than this is a spoilt numeric column far more often than a factor.
 MAX_NUMBERS_AS_LEVELS = 10
@@ -38,7 +38,7 @@ def check_covariate(column: pd.Series, *, declared_factor: bool, person: str | N
     kind = pd.api.types.infer_dtype(column)
     if kind in _NUMERIC:
         if not declared_factor:
-            _refuse_missing_codes(column, [] if isinstance(missing, Mapping) else as_list(missing))
+            refuse_missing_codes(column, missing, np.zeros(0))
         return []
     if kind in ("timedelta64", "timedelta"):
         raise LongirtError(
@@ -87,14 +87,15 @@ def _check_numbers_in_text(column: pd.Series, labels: list[Label]) -> list[str]:
     return []
 
 
-def _refuse_missing_codes(column: pd.Series, missing: list[Any]) -> None:
-    """Only a code outside the range of the other values can be told from a measurement."""
-    declared = [code for code in map(folded, missing) if isinstance(code, float)]
+def refuse_missing_codes(column: pd.Series, missing: Any, known: np.ndarray) -> None:
+    """Only a code outside the range of the other values, and of those `known` to be real, can be told from them."""
+    shared = [] if isinstance(missing, Mapping) else as_list(missing)
+    declared = [code for code in map(folded, shared) if isinstance(code, float)]
     values = as_numbers(column.dropna())
     is_code = np.isin(values, [*declared, *_CUSTOMARY_MISSING])
-    if not is_code.any() or is_code.all():
+    if not is_code.any() or not len(real := np.r_[values[~is_code], known]):
         return
-    low, high = values[~is_code].min(), values[~is_code].max()
+    low, high = real.min(), real.max()
     for code, count in zip(*np.unique(values[is_code], return_counts=True), strict=True):
         beyond, rare = max(low - code, code - high), count < _RARE * len(values)
         far = beyond > 2 * (high - low) > 0 or code < 0 <= low < high

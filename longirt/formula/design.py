@@ -3,13 +3,15 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from longirt.data.table import as_frame, counted, listed, shown
+from longirt.arguments import require_choice
+from longirt.data.table import as_frame
 from longirt.errors import LongirtError, LongirtWarning
 from longirt.formula import checks
 from longirt.formula.columns import learn_layout
@@ -18,15 +20,14 @@ from longirt.formula.grouping import check_ids, number_levels
 from longirt.formula.levels import order_levels
 from longirt.formula.matrices import undefined_rows
 from longirt.formula.notes import formula_notes, item_notes, person_notes, row_notes
-from longirt.formula.outcome import Responses, learn_outcome
+from longirt.formula.outcome import OUTCOMES, Responses
 from longirt.formula.randomization import baseline_constraints
-from longirt.formula.recipe import GroupTerm, Recipe
+from longirt.formula.recipe import Recipe
 from longirt.formula.roles import find_baseline, find_person, time_candidates
 from longirt.formula.rows import Rows
 from longirt.formula.selection import NO_RESPONSES, TOO_FEW_ITEMS, Table, left_out_table, select_table, tally
 from longirt.formula.syntax import Formula, Key, parse_formula
-
-__all__ = ["Design", "GroupTerm", "Recipe", "build_design"]
+from longirt.wording import counted, listed, shown
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,11 @@ class Design:
     person_ids: pd.Index  # [person]
     left_out: pd.DataFrame  # `row` (a place in `frame`) and `reason`, for each row outside the likelihood
     notes: tuple[str, ...] = ()
+
+    @cached_property
+    def used(self) -> Rows:
+        """The rows in the likelihood, in the table's order."""
+        return self.rows if self.answered.all() else self.rows.take(self.answered)
 
     @property
     def group_levels(self) -> tuple[pd.Index, ...]:
@@ -90,9 +96,13 @@ def build_design(
     `responses` is "ordered" or "options" for an item model, and "score" for a model of the items' total. Levels, knots
     and centres are learnt from the rows with responses alone, so an empty row changes nothing.
     """
-    _check_options(responses, score, item_effects)
+    require_choice("responses", responses, OUTCOMES)
+    require_choice("score", score, ("sum", "mean"))
+    kind = OUTCOMES[responses]
+    if item_effects and not kind.has_items:
+        raise LongirtError("A score has no items for item_effects to act on. Leave it out, or use an item model.")
     parsed = parse_formula(
-        formula, needs_intercept=responses != "score", item_effects=item_effects, person_scale=person_scale
+        formula, needs_intercept=kind.has_items, item_effects=item_effects, person_scale=person_scale
     )
     table = select_table(parsed, as_frame(data), {"person": person, "time": time, "arm": arm})
     complete = table.complete
@@ -103,7 +113,7 @@ def build_design(
     time_name = times[0] if len(times) == 1 else None
 
     options = {"categories": categories, "reverse": reverse, "missing": missing, "key": key}
-    outcome = learn_outcome(
+    outcome = kind.learn(
         complete, parsed.items, responses, score, **options, allow_constant=allow_constant, person=persons
     )
     codes, scores = outcome.read(complete, times or parsed.fixed.variables)
@@ -143,17 +153,6 @@ def build_design(
     return replace(design, notes=notes)
 
 
-def _check_options(responses: str, score: str, item_effects: object) -> None:
-    if responses not in ("ordered", "options", "score"):
-        raise LongirtError(f"responses= must be 'ordered', 'options' or 'score', not {shown(responses)}.")
-    if score not in ("sum", "mean"):
-        raise LongirtError(f"score= must be 'sum' or 'mean', not {shown(score)}.")
-    if responses == "score" and item_effects:
-        raise LongirtError(
-            "A score has no single items for item_effects to act on. Leave it out, or use an item model."
-        )
-
-
 def _check_columns(formula: Formula, table: Table, person: str | None, missing: Any) -> list[str]:
     complete = table.complete
     for name in table.ids:
@@ -185,7 +184,7 @@ def _assemble(recipe: Recipe, table: Table, codes: np.ndarray, scores: np.ndarra
     reasons, position = table.reasons.copy(), table.position
     answered = recipe.outcome.answered(codes, scores)
     empty = position[~answered]
-    unscored = recipe.responses == "score" and recipe.outcome.any_response(frame.iloc[empty])
+    unscored = not recipe.has_items and recipe.outcome.any_response(frame.iloc[empty])
     reasons[empty] = np.where(unscored, TOO_FEW_ITEMS, NO_RESPONSES)
     kept = np.ones(len(position), dtype=bool)
     if answered.any() and len(empty):
@@ -207,7 +206,7 @@ def _within_reach(recipe: Recipe, empty: pd.DataFrame, covariates: tuple[str, ..
 
 
 def _checked(design: Design, used: pd.DataFrame) -> Design:
-    recipe, rows = design.recipe, design.rows.take(design.answered)
+    recipe, rows = design.recipe, design.used
     if recipe.randomized:
         design = replace(design, recipe=replace(recipe, constraints=baseline_constraints(recipe, used, rows)))
     with checks.naming_lone_levels(recipe, used):

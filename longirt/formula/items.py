@@ -4,9 +4,9 @@ import re
 from collections import Counter
 
 from longirt.data.limits import MAX_ITEMS
-from longirt.data.table import listed
 from longirt.errors import LongirtError
 from longirt.formula.text import column_name, shorten, split
+from longirt.wording import listed
 
 
 def parse_items(text: str) -> tuple[str, ...]:

@@ -13,12 +13,12 @@ from formulaic.parser import types
 from formulaic.transforms import C
 
 from longirt.data.limits import MAX_DESIGN_COLUMNS
-from longirt.data.table import counted, listed
 from longirt.errors import LongirtError
 from longirt.formula.expressions import Expression, Value
 from longirt.formula.levels import plain
 from longirt.formula.terms import Terms
 from longirt.formula.transforms import Basis, Factor
+from longirt.wording import counted, listed
 
 State = dict[str, dict]  # what each call of a transform has learnt, by the call's text
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from longirt.data.coding import Coding
-from longirt.data.table import counted, listed, shown
 from longirt.formula.grouping import number_levels, varies_within
 from longirt.formula.recipe import Recipe
 from longirt.formula.selection import NO_RESPONSES, TOO_FEW_ITEMS
 from longirt.formula.syntax import Key
+from longirt.wording import counted, listed, shown
 
 
 def formula_notes(recipe: Recipe, inferred: list[str]) -> list[str]:

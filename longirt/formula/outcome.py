@@ -1,24 +1,31 @@
-"""The left side's columns as category numbers, or as a score."""
+"""The left side of a formula: items that are modelled one by one, or their score.
 
+Results ask an `Outcome` for what they need, such as totals or points, and so serve both kinds alike.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 
 from longirt.data.answers import NO_NUMBER, Code, is_missing, missing_by_item
 from longirt.data.coding import Coding, code_responses
-from longirt.data.scores import code_for_totals, frame_totals, numeric_column
+from longirt.data.scores import code_for_totals, frame_totals, numeric_column, points_table, total_scores
 from longirt.errors import LongirtError
 from longirt.formula.levels import distinct
+from longirt.formula.rows import Rows
 
 Responses = Literal["ordered", "options", "score"]
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """How to read the responses of any table."""
+class Outcome(ABC):
+    """How to read the responses of any table. A `response` is [row, modelled item], and a score is one such item."""
+
+    has_items: ClassVar[bool]
 
     items: tuple[str, ...]
     responses: Responses
@@ -29,22 +36,49 @@ class Outcome:
 
     @property
     def coding(self) -> Coding | None:
+        """The columns' categories, modelled or not."""
         return None if self.fractional else self.scale
 
+    @property
+    def has_totals(self) -> bool:
+        return self.coding is None or (self.coding.points is not None and not self.coding.opposed)
+
+    @abstractmethod
+    def item_coding(self, purpose: str = "items") -> Coding:
+        """The categories that the model has. A score refuses: it has no `purpose`."""
+
+    @abstractmethod
     def read(self, frame: pd.DataFrame, times: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
         """Category numbers [row, item] and scores [row]. Refuses to prorate an item absent at one of the `times`."""
-        codes = self.coding.encode(frame) if self.coding else np.empty((len(frame), 0), dtype=np.int16)
-        if self.responses != "score" or (self.scale is None and not self.any_response(frame).any()):
-            return codes, np.full(len(frame), np.nan)
-        if self.scale is None:
-            return codes, numeric_column(frame, self.items[0], list(self.missing))
-        visits = [pd.factorize(frame[name])[0] for name in times] if self.fractional or (codes < 0).any() else []
-        for visit in visits or [None]:
-            totals = frame_totals(frame, self.scale, score=self.score, visit=visit)
-        return codes, totals
+
+    @abstractmethod
+    def modelled(self, codes: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `response`, zero in its gaps, and where it was observed."""
+
+    @abstractmethod
+    def totals(self, response: np.ndarray, observed: Any = True, visit: np.ndarray | None = None) -> np.ndarray:
+        """[row]: the score itself, or the items' prorated total, which is NaN where most items are unanswered."""
+
+    @abstractmethod
+    def answer_values(self, of: str) -> np.ndarray | None:
+        """[item, category, output] to weigh probabilities with, for the "total", "items" or "categories".
+
+        None where the expected total is the trait itself.
+        """
+
+    @abstractmethod
+    def columns(self, response: np.ndarray, total_name: str) -> pd.DataFrame:
+        """Simulated responses as the user's table would hold them."""
+
+    @abstractmethod
+    def trait_size(self, response: np.ndarray) -> float:
+        """The size of a large effect on the trait."""
 
     def answered(self, codes: np.ndarray, score: np.ndarray) -> np.ndarray:
-        return ~np.isnan(score) if self.responses == "score" else np.asarray((codes >= 0).any(axis=1))
+        return np.asarray(self.modelled(codes, score)[1].any(axis=1))
+
+    def row_totals(self, rows: Rows, visit: np.ndarray | None = None) -> np.ndarray:
+        return self.totals(*self.modelled(rows.codes, rows.score), visit)
 
     def any_response(self, frame: pd.DataFrame) -> np.ndarray:
         """Whether a row has a response to any item. This refuses nothing, so it serves for rows that are left out."""
@@ -57,11 +91,109 @@ class Outcome:
         scale = self.scale and self.scale.to_dict()
         return vars(self) | {"items": list(self.items), "scale": scale, "missing": list(self.missing)}
 
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Outcome":
+    @staticmethod
+    def from_dict(saved: dict[str, Any]) -> "Outcome":
         scale = saved["scale"] and Coding.from_dict(saved["scale"])
         items, missing = tuple(saved["items"]), tuple(saved["missing"])
-        return cls(items, saved["responses"], saved["score"], scale, saved["fractional"], missing)
+        kind = OUTCOMES[saved["responses"]]
+        return kind(items, saved["responses"], saved["score"], scale, saved["fractional"], missing)
+
+
+@dataclass(frozen=True)
+class ItemOutcome(Outcome):
+    has_items: ClassVar[bool] = True
+
+    scale: Coding
+
+    @classmethod
+    def learn(
+        cls, frame: pd.DataFrame, items: tuple[str, ...], responses: Responses, score: str, **options: Any
+    ) -> Outcome:
+        """Check the responses. `options` are those of `code_responses`."""
+        return cls(items, responses, score, code_responses(frame, items, ordered=responses == "ordered", **options))
+
+    def item_coding(self, purpose: str = "items") -> Coding:
+        return self.scale
+
+    def read(self, frame: pd.DataFrame, times: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
+        return self.scale.encode(frame), np.full(len(frame), np.nan)
+
+    def modelled(self, codes: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.maximum(codes, 0).astype(np.int32), codes >= 0
+
+    def totals(self, response: np.ndarray, observed: Any = True, visit: np.ndarray | None = None) -> np.ndarray:
+        return total_scores(np.where(observed, response, -1), self.scale, score=self.score, visit=visit)
+
+    def answer_values(self, of: str) -> np.ndarray:
+        if of == "categories":
+            return np.tile(np.eye(max(self.scale.n_categories)), (len(self.items), 1, 1))
+        if of == "total":
+            self.scale.require_aligned("a total score")
+        return points_table(self.scale, self.score if of == "total" else "sum")[..., None]
+
+    def columns(self, response: np.ndarray, total_name: str) -> pd.DataFrame:
+        return self.scale.decode(response)
+
+    def trait_size(self, response: np.ndarray) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True)
+class ScoreOutcome(Outcome):
+    has_items: ClassVar[bool] = False
+
+    @classmethod
+    def learn(
+        cls, frame: pd.DataFrame, items: tuple[str, ...], responses: Responses, score: str, **options: Any
+    ) -> Outcome:
+        if len(items) == 1 and all(options[name] is None for name in ("categories", "reverse", "key")):
+            return cls(items, responses, score, None, missing=missing_by_item(options["missing"], items)[0])
+        scale = code_for_totals(frame, items, ordered=options["key"] is None, **options)
+        scale.require_aligned("A score model")
+        try:
+            scale.encode(frame)
+        except LongirtError:  # every value has passed as its nearest code, so only a fraction can fail here
+            return cls(items, responses, score, scale, fractional=True)
+        return cls(items, responses, score, scale)
+
+    def item_coding(self, purpose: str = "items") -> Coding:
+        raise LongirtError(f"A score model has no {purpose}. Fit an item model, such as 'graded'.")
+
+    def read(self, frame: pd.DataFrame, times: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
+        codes = self.coding.encode(frame) if self.coding else np.empty((len(frame), 0), dtype=np.int16)
+        if self.scale is None:
+            is_blank = not self.any_response(frame).any()
+            return codes, np.full(len(frame), np.nan) if is_blank else numeric_column(
+                frame, *self.items, list(self.missing)
+            )
+        visits = [pd.factorize(frame[name])[0] for name in times] if self.fractional or (codes < 0).any() else []
+        for visit in visits or [None]:
+            totals = frame_totals(frame, self.scale, score=self.score, visit=visit)
+        return codes, totals
+
+    def modelled(self, codes: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        observed = np.isfinite(score)[:, None]
+        return np.where(observed, score[:, None], 0.0), observed
+
+    def totals(self, response: np.ndarray, observed: Any = True, visit: np.ndarray | None = None) -> np.ndarray:
+        return np.where(observed, response, np.nan)[:, 0]
+
+    def answer_values(self, of: str) -> None:
+        if of != "total":
+            self.item_coding(of)
+
+    def columns(self, response: np.ndarray, total_name: str) -> pd.DataFrame:
+        return pd.DataFrame({total_name: response[:, 0]})
+
+    def trait_size(self, response: np.ndarray) -> float:
+        return float(response.std())
+
+
+OUTCOMES: dict[str, type[ItemOutcome | ScoreOutcome]] = {
+    "ordered": ItemOutcome,
+    "options": ItemOutcome,
+    "score": ScoreOutcome,
+}
 
 
 def has_answer(column: pd.Series, missing: tuple[Code, ...]) -> np.ndarray:
@@ -69,20 +201,3 @@ def has_answer(column: pd.Series, missing: tuple[Code, ...]) -> np.ndarray:
         return (column.notna() & ~column.isin([code for code in missing if isinstance(code, float)])).to_numpy(bool)
     codes, labels = distinct(column)
     return np.array([*(not is_missing(label, missing) and label not in NO_NUMBER for label in labels), False])[codes]
-
-
-def learn_outcome(
-    frame: pd.DataFrame, items: tuple[str, ...], responses: Responses, score: str, **options: Any
-) -> Outcome:
-    """Check the responses. `options` are those of `code_responses`."""
-    if responses != "score":
-        return Outcome(items, responses, score, code_responses(frame, items, ordered=responses == "ordered", **options))
-    if len(items) == 1 and all(options[name] is None for name in ("categories", "reverse", "key")):
-        return Outcome(items, responses, score, None, missing=missing_by_item(options["missing"], items)[0])
-    scale = code_for_totals(frame, items, ordered=options["key"] is None, **options)
-    scale.require_aligned("A score model")
-    try:
-        scale.encode(frame)
-    except LongirtError:  # every value has passed as its nearest code, so only a fraction can fail here
-        return Outcome(items, responses, score, scale, fractional=True)
-    return Outcome(items, responses, score, scale)

@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 
 from longirt.data.coding import Coding
-from longirt.data.table import as_frame, counted, require_columns
+from longirt.data.table import as_frame, require_columns
 from longirt.errors import LongirtError
 from longirt.formula.covariates import cleaned, require_seen
 from longirt.formula.grouping import match_levels, number_levels
 from longirt.formula.levels import Label, gaps
 from longirt.formula.matrices import State, named_matrix
-from longirt.formula.outcome import Outcome, Responses
+from longirt.formula.outcome import Outcome
 from longirt.formula.rows import Rows
 from longirt.formula.syntax import Formula, Key, parse_formula
 from longirt.formula.terms import Terms
+from longirt.wording import counted
 
 _REQUESTS = {
     "person": "This needs to know who is who. Add a term such as (1 | id) to the formula, or fit with person='id'.",
@@ -90,8 +91,18 @@ class Recipe:
         return self.outcome.score
 
     @property
-    def responses(self) -> Responses:
-        return self.outcome.responses
+    def has_items(self) -> bool:
+        """Whether items are modelled one by one, and not as a score."""
+        return self.outcome.has_items
+
+    @property
+    def group_blocks(self) -> list[tuple[int, ...]]:
+        return [block for group in self.groups for block in group.blocks]
+
+    @property
+    def total_column(self) -> str:
+        """A name for the total that no covariate has."""
+        return self.items[0] if len(self.items) == 1 else "score" + "_" * ("score" in self.variables)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -102,7 +113,7 @@ class Recipe:
     def parsed(self) -> Formula:
         return parse_formula(
             self.formula,
-            needs_intercept=self.responses != "score",
+            needs_intercept=self.has_items,
             item_effects=self.item_effects,
             person_scale=self.person_scale,
         )

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from longirt.data.table import listed
 from longirt.errors import LongirtError
 from longirt.formula.covariates import as_numbers, is_numeric
 from longirt.formula.grouping import number_levels, varies_within
 from longirt.formula.levels import Label, order_levels, plain
 from longirt.formula.syntax import Formula, Key
+from longirt.wording import listed
 
 
 def find_person(formula: Formula, frame: pd.DataFrame, named: str | None) -> tuple[str | None, Key]:

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from longirt.data.adam import refuse_derived_rows
-from longirt.data.table import counted, joined, listed, require_columns
+from longirt.data.table import require_columns
 from longirt.errors import LongirtError
 from longirt.formula.levels import gaps
 from longirt.formula.syntax import Formula
+from longirt.wording import counted, joined, listed
 
 NO_RESPONSES = "no responses"
 TOO_FEW_ITEMS = "too few items for a score"

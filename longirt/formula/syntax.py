@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from longirt.data.table import listed
 from longirt.errors import LongirtError
 from longirt.formula.items import parse_items
 from longirt.formula.terms import Terms, parse_terms, require_short
 from longirt.formula.text import column_name, outer, shorten, split
+from longirt.wording import listed
 
 MAX_FORMULA_LENGTH = 100_000
 MAX_NESTING = 6

@@ -11,8 +11,8 @@ from formulaic import transforms
 from formulaic.transforms import ContrastsRegistry as contr
 from formulaic.utils.cast import as_columns
 
-from longirt.data.table import listed
 from longirt.formula.levels import as_factor, distinct, order_levels
+from longirt.wording import listed
 
 MAX_BASIS_SIZE = 100
 

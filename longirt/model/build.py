@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from longirt.arguments import require_choice
 from longirt.errors import LongirtError
 from longirt.formula.design import Design, build_design
 from longirt.formula.rows import Rows
@@ -14,7 +15,7 @@ from longirt.model.declare import declare
 from longirt.model.families.base import Items
 from longirt.model.layout import Layout, Prior
 from longirt.model.named import MODELS
-from longirt.model.options import Options, require_choice
+from longirt.model.options import Options
 from longirt.model.predictor import Data
 from longirt.model.specification import Specification, by_person
 

@@ -13,6 +13,7 @@ from longirt.formula.rows import Rows
 from longirt.model.anchors import read_anchors
 from longirt.model.coefficients import Coefficients, coefficients
 from longirt.model.families.base import Items
+from longirt.model.identification import require_identified
 from longirt.model.layout import Layout, Prior, Sites
 from longirt.model.named import MODELS, NamedModel
 from longirt.model.options import Options
@@ -22,7 +23,6 @@ from longirt.model.scaling import Scaling, block_whitening
 from longirt.model.specification import Specification
 from longirt.model.variances import declare_covariance, starting_sds
 
-MAX_PERSON_EFFECTS = 12  # the integration rule doubles with each effect
 # A score's residual cannot be exactly zero in the likelihood. This share of its SD is a millionth of its variance.
 _ABSORBED_RESIDUAL = 1e-3
 
@@ -47,14 +47,14 @@ def declare(
 ) -> tuple[Specification, Items, Sites, Layout, list[str]]:
     """`rows` are those with a response. The last result is notes for the user."""
     recipe, named, notes = design.recipe, MODELS[options.model], list[str]()
-    is_score = recipe.responses == "score"
+    is_score = not recipe.has_items
     items = _items(recipe, rows, named, options, bayesian, notes)
     several = len(items.n_categories) > 1 or bool(items.anchors)
     separable = visit_term_identified(rows.person_design, recipe.person_blocks, rows.person)
     on_offset = named.per_item_effects and several
     # Unequal discriminations tell the visit term from person effects that load on all items alike.
     has_visit_term = several and (separable or (on_offset and options.discrimination == "free"))
-    _require_identified(recipe, rows, items, named, separable, several)
+    require_identified(recipe, rows, items, named, separable, several)
     if not separable and not has_visit_term:
         absorbed = "residual" if is_score else "visit-to-visit variation"
         notes.append(f"The person terms span the visits, so they include the {absorbed}, whose own SD is fixed at 0.")
@@ -62,16 +62,15 @@ def declare(
         items = items._replace(discrimination=0.0 if on_offset else 1.0)
 
     if is_score:
-        unit = Unit(float(rows.score.std()), 2.5, 1.5, 0.8)
+        unit = Unit(recipe.outcome.trait_size(rows.score), 2.5, 1.5, 0.8)
     else:
         unit = _ANCHORED if items.anchors else _LOGITS if on_offset or not several else _UNIT_VARIANCE
     structure = Structure(named.family_for(options.paper_priors), on_offset, has_visit_term, named.has_scale)
     has_intercept = is_score or bool(items.anchors)
     fixed, item, scale = _regressions(design, rows, structure, options, has_intercept)
-    group_blocks = [block for group in recipe.groups for block in group.blocks]
     person_map = block_whitening(rows.person_design, recipe.person_blocks)
     scaling = Scaling(
-        fixed.mapping, person_map, block_whitening(rows.group_design, group_blocks), item.mapping, scale.mapping
+        fixed.mapping, person_map, block_whitening(rows.group_design, recipe.group_blocks), item.mapping, scale.mapping
     )
     specification = Specification(options.model, recipe, structure, scaling, has_intercept, is_score and separable)
 
@@ -98,7 +97,7 @@ def declare(
 
 
 def _items(recipe: Recipe, rows: Rows, named: NamedModel, options: Options, bayesian: bool, notes: list[str]) -> Items:
-    coding = None if recipe.responses == "score" else recipe.coding
+    coding = recipe.coding if recipe.has_items else None
     n_categories = coding.n_categories if coding else (0,)
     common = (options.thresholds or named.thresholds) == "common"
     if common and len(set(n_categories)) > 1:
@@ -121,41 +120,6 @@ def _items(recipe: Recipe, rows: Rows, named: NamedModel, options: Options, baye
         paper_priors=options.paper_priors,
         has_scale=named.has_scale,
     )
-
-
-def _require_identified(
-    recipe: Recipe, rows: Rows, items: Items, named: NamedModel, separable: bool, several: bool
-) -> None:
-    if len(recipe.person_names) > MAX_PERSON_EFFECTS and (items.bayesian or recipe.responses != "score"):
-        raise LongirtError(
-            f"The formula has {len(recipe.person_names)} random effects per person, and the limit is "
-            f"{MAX_PERSON_EFFECTS}, except for scores by 'ml' or 'reml'. Use time as a number in the person term."
-        )
-    if recipe.responses == "score":
-        if np.ptp(rows.score) == 0:
-            raise LongirtError(f"Every score is {rows.score[0]:g}, so there is nothing to model. Check the left side.")
-        if len(rows) <= rows.fixed.shape[1]:
-            raise LongirtError(f"{len(rows)} scores cannot support {rows.fixed.shape[1]} fixed terms. Drop some terms.")
-        return
-    for number in items.free():
-        if np.count_nonzero(items.counts(number)) < 2:
-            raise LongirtError(
-                f"Item {recipe.items[number]!r} has fewer than two different answers in the rows that can be used, so "
-                "its parameters cannot be estimated. Take it out of the formula."
-            )
-    if not several and (named.has_scale or recipe.responses == "options"):
-        raise LongirtError(f"This model needs several items, and the formula has only {recipe.items[0]!r}.")
-    if not several and not separable:
-        raise LongirtError(
-            f"With the one item {recipe.items[0]!r}, the person terms ({', '.join(recipe.person_names)}) cannot be "
-            "told from the item's own noise: persons have too few visits for them. Drop a person term, or add items."
-        )
-    nothing_else = rows.fixed.shape[1] == 1 and not recipe.groups and len(np.unique(rows.person)) == len(rows)
-    if len(items.free()) == len(recipe.items) == 2 and items.discrimination == "free" and nothing_else:
-        raise LongirtError(
-            "Two items at one visit determine only the product of their discriminations. Add an item, or use "
-            "discrimination='equal'."
-        )
 
 
 def _regressions(
@@ -208,9 +172,8 @@ def _declare_variances(
     recipe, structure, scaling = design.recipe, specification.structure, specification.scaling
     replaced = options.replaced_priors
     free_visit_sd = structure.has_visit_term and not structure.effects_on_offset
-    group_blocks = [block for group in recipe.groups for block in group.blocks]
     person = starting_sds(len(scaling.person), recipe.person_blocks, 0.8)
-    group = starting_sds(len(scaling.group), group_blocks, 0.3)
+    group = starting_sds(len(scaling.group), recipe.group_blocks, 0.3)
     visit = 0.5 * (free_visit_sd or specification.has_residual)
     to_total = unit.start / (np.linalg.norm([*person, *group, visit]) or 1.0)
 
@@ -220,7 +183,7 @@ def _declare_variances(
     else:
         covariance = partial(declare_covariance, sites, spread=unit.sd_spread, unit=unit.size, replaced=replaced)
         covariance("person", recipe.person_blocks, scaling.person, person * to_total)
-        covariance("group", group_blocks, scaling.group, group * to_total)
+        covariance("group", recipe.group_blocks, scaling.group, group * to_total)
     if free_visit_sd and not alone:
         sites.add(
             "visit_sd", visit * to_total, Prior("Normal", (0.0, unit.sd_spread)), sites.index.visit_sd, role="root"
@@ -230,7 +193,7 @@ def _declare_variances(
     if specification.has_residual:
         prior = Prior("HalfNormal", (unit.sd_spread * unit.size,))
         sites.add("residual_sd", visit * to_total * unit.size, prior, sites.index.item[0, 0], role="positive")
-    elif recipe.responses == "score":
+    elif not recipe.has_items:
         sites.constant.item[0, 0] = _ABSORBED_RESIDUAL * unit.size
     for term, levels in zip(recipe.groups, design.group_levels, strict=True):
         targets = sites.index.group_effect[: len(levels), list(term.columns)]

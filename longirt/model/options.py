@@ -1,10 +1,11 @@
 """The keywords that define a model, and their checks."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from typing import Any
 
+from longirt.arguments import require_choice
 from longirt.errors import LongirtError
 
 
@@ -63,8 +64,3 @@ class Options:
         """Whether an option differs from its default."""
         value, default = getattr(self, name), getattr(Options, name)
         return value is not None and not (isinstance(value, str) and value == default)
-
-
-def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise LongirtError(f"{name}={value!r} is not known. Choose from {', '.join(map(repr, choices))}.")

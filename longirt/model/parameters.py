@@ -41,3 +41,12 @@ def flatten(parameters: Parameters) -> Array:
     leading = parameters.visit_sd.shape
     parts = [field.reshape(*leading, math.prod(field.shape[len(leading) :])) for field in parameters]
     return parameters.item.__array_namespace__().concatenate(parts, axis=-1)
+
+
+def mean_draw(draws: Parameters) -> Parameters:
+    """Roots of variances have free signs, so their squares are averaged."""
+    roots = {name: np.asarray(np.sqrt((getattr(draws, name) ** 2).mean(0))) for name in ("visit_sd", "scale_sd")}
+    for name in ("person_factor", "group_factor"):
+        root: Any = np.linalg.qr(np.hstack(getattr(draws, name)).T, mode="r")
+        roots[name] = root.T * np.copysign(1 / np.sqrt(len(draws.item)), np.diag(root))
+    return Parameters(*(field.mean(0) for field in draws))._replace(**roots)

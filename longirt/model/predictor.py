@@ -55,6 +55,12 @@ class Predictor(NamedTuple):
     offset: Array | None  # common to all items; each item's own fixed effects are added per cell
     log_scale: Array | None
 
+    def shifted(self, amount: Array) -> "Predictor":
+        """With the trait that users see (`reported_trait`) higher by `amount`."""
+        if self.offset is None:
+            return self._replace(trait=self.trait + amount)
+        return self._replace(offset=self.offset + amount)
+
 
 def loadings(parameters: Parameters, data: Data) -> Loadings:
     """Linear in one set of parameters."""

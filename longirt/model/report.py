@@ -102,7 +102,6 @@ def _variances(specification: Specification, draws: Parameters) -> dict[str, Qua
         for group in recipe.groups
         for column, name in zip(group.columns, group.names, strict=True)
     }
-    group_blocks = [block for group in recipe.groups for block in group.blocks]
     quantities = _covariance(
         "person", "effect", scaling.person @ draws.person_factor, recipe.person_names, recipe.person_blocks
     ) | _covariance(
@@ -110,7 +109,7 @@ def _variances(specification: Specification, draws: Parameters) -> dict[str, Qua
         "group_term",
         scaling.group @ draws.group_factor,
         [group_names[n] for n in sorted(group_names)],
-        group_blocks,
+        recipe.group_blocks,
     )
     if structure.has_visit_term and not structure.effects_on_offset:
         quantities["visit_sd"] = Quantity(abs(draws.visit_sd), {})

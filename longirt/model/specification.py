@@ -9,6 +9,8 @@ from longirt.formula.rows import Rows
 from longirt.model.predictor import Data, Structure
 from longirt.model.scaling import Scaling
 
+POINTS, ANCHORS, LOGITS, SDS = "points", "the anchors' units", "log odds", "SDs of the trait"
+
 
 @dataclass(frozen=True)
 class Specification:
@@ -19,6 +21,13 @@ class Specification:
     has_intercept: bool  # the trait has a mean of its own; otherwise thresholds absorb it and it is centred
     has_residual: bool  # a score's residual is estimated rather than absorbed by the person effects
 
+    @property
+    def trait_unit(self) -> str:
+        """What a coefficient of 1 means."""
+        if self.has_intercept:  # something outside the model sets the scale
+            return ANCHORS if self.recipe.has_items else POINTS
+        return LOGITS if self.structure.effects_on_offset or len(self.recipe.items) == 1 else SDS
+
     def factor_of_column(self) -> np.ndarray:
         """[group effect]: which grouping factor each belongs to."""
         factor_of = np.zeros(len(self.scaling.group), int)
@@ -28,11 +37,7 @@ class Specification:
 
     def data(self, rows: Rows) -> Data:
         """Rows in the model's coordinates."""
-        if self.recipe.responses == "score":
-            observed = np.isfinite(rows.score)[:, None]
-            response = np.where(observed, rows.score[:, None], 0.0)
-        else:
-            observed, response = rows.codes >= 0, np.maximum(rows.codes, 0).astype(np.int32)
+        response, observed = self.recipe.outcome.modelled(rows.codes, rows.score)
         return Data(
             response=response,
             observed=observed,

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from longirt.data.table import shown
+from longirt.arguments import require_number
 from longirt.errors import LongirtError
-from longirt.online.arguments import numbers_by_id, require_within
 from longirt.online.bank import as_bank
+from longirt.online.by_id import numbers_by_id
 from longirt.online.likelihood import posterior
 from longirt.online.protocol import Estimates, Responses, updated
 from longirt.online.rules import as_rule
 from longirt.online.selection import as_selection
+from longirt.wording import shown
 
 
 class AdaptiveTest:
@@ -46,11 +47,11 @@ class AdaptiveTest:
         difficulties: Any = None,
         seed: Any = None,
     ) -> None:
-        require_within("min_items", min_items, 0, whole=True)
+        require_number("min_items", min_items, 0, whole=True)
         if max_items is not None:
-            require_within("max_items", max_items, min_items, whole=True)
+            require_number("max_items", max_items, min_items, whole=True)
         if se is not None:
-            require_within("se", se, 0)
+            require_number("se", se, 0)
         self._rule, self._select, self._seed = as_rule(method), as_selection(select), seed
         self._target, self._min_items, self._max_items = se, min_items, max_items
         self.bank = as_bank(bank, today, history)

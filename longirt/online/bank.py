@@ -10,9 +10,9 @@ from scipy.special import log_expit, log_softmax
 
 from longirt.data.answers import Code, is_missing
 from longirt.data.categories import Categories
-from longirt.data.table import listed, shown
 from longirt.errors import LongirtError
-from longirt.online.arguments import numbers_by_id
+from longirt.online.by_id import numbers_by_id
+from longirt.wording import listed, shown
 
 if TYPE_CHECKING:
     from longirt.results.fitted import Fitted

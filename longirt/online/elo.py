@@ -7,8 +7,8 @@ from functools import cache
 
 import numpy as np
 
+from longirt.arguments import require_number
 from longirt.errors import LongirtError
-from longirt.online.arguments import require_within
 from longirt.online.protocol import Estimates, Responses
 
 _WORTH_COMPILING = 20_000  # answers; fewer take less time than importing Numba does
@@ -32,8 +32,8 @@ class Elo:
     batch: bool = False
 
     def __post_init__(self) -> None:
-        require_within("k_person", self.k_person, 0)
-        require_within("k_item", self.k_item, 0)
+        require_number("k_person", self.k_person, 0)
+        require_number("k_item", self.k_item, 0)
 
     def __call__(self, estimates: Estimates, responses: Responses, trace: np.ndarray = _NO_TRACE) -> Estimates:
         """`trace` [answer, 2] receives the person's and the item's estimate after each answer."""

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from longirt.data.table import as_frame, counted, listed, require_columns, whole_if_possible
+from longirt.data.table import as_frame, require_columns, whole_if_possible
 from longirt.errors import LongirtError
+from longirt.wording import counted, listed
 
 COLUMNS = ["person", "item", "response"]
 _KINDS = {"string": "text", "integer": "numbers", "floating": "numbers", "mixed-integer-float": "numbers"}

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import log_softmax, logsumexp
 
 from longirt.data.categories import Categories
-from longirt.data.table import as_frame, listed, require_columns
+from longirt.data.table import as_frame, require_columns
 from longirt.engines.history import Mixture, follow
 from longirt.engines.runtime import compiled
 from longirt.errors import LongirtError
@@ -19,6 +19,7 @@ from longirt.model.predictor import Data, Predictor, category_log_probs, loading
 from longirt.online.bank import Bank, fisher_information
 from longirt.results.fitted import Fitted
 from longirt.results.grids import visit_order
+from longirt.wording import listed
 
 _NODES = 481
 _SECOND = np.linspace(-4.5, 4.5, 31)  # nodes of a second latent variable, in its SDs
@@ -36,7 +37,7 @@ def bank_for_visit(fit: Fitted, today: Mapping[str, Any] | None, history: Any) -
         raise LongirtError("today= must be a dict of the visit's time and covariates, such as {'week': 8}.")
     recipe, visit = fit.recipe, {} if today is None else dict(today.items())
     if history is None or not len(history):
-        data = fit.specification.data(recipe.predictors(pd.DataFrame([visit | {"": 0}])))
+        data = fit.specification.data(recipe.predictors(fit.new_table(pd.DataFrame([visit | {"": 0}]))))
     else:
         data = _with_history(fit, visit, as_frame(history))
     order = np.arange(len(data.person))
@@ -46,7 +47,7 @@ def bank_for_visit(fit: Fitted, today: Mapping[str, Any] | None, history: Any) -
 def banks_for_rows(fit: Fitted, table: Any, history: bool) -> tuple[Design, Iterator[Bank]]:
     """A bank for each of the design's answered rows."""
     _require_items(fit)
-    design = Design.from_recipe(fit.recipe, as_frame(table))
+    design = fit.design_for(as_frame(table))
     data = fit.specification.data(design.rows)
     if history:
         _require_person_terms(fit)
@@ -56,7 +57,7 @@ def banks_for_rows(fit: Fitted, table: Any, history: bool) -> tuple[Design, Iter
 
 
 def _require_items(fit: Any) -> None:
-    if not isinstance(fit, Fitted) or fit.recipe.responses == "score":
+    if not isinstance(fit, Fitted) or not fit.recipe.has_items:
         raise LongirtError("This needs a Bank, or the fit of an item model such as model='graded'.")
 
 
@@ -108,7 +109,7 @@ def _with_history(fit: Fitted, today: dict[str, Any], history: pd.DataFrame) -> 
     lasting = [name for name in (*covariates, *ids) if name in history and history[name].nunique() == 1]
     today = {name: history[name].dropna().iloc[0] for name in lasting} | today
     require_columns(pd.DataFrame([today]), recipe.variables, "covariate of today's visit")
-    design = Design.from_recipe(recipe, pd.concat([history, pd.DataFrame([today])], ignore_index=True))
+    design = fit.design_for(pd.concat([history, pd.DataFrame([today])], ignore_index=True))
     if len(history) not in design.position:
         raise LongirtError(f"The fit cannot predict the visit {today}. Check its values and fill any gaps.")
     if recipe.time is not None:
@@ -126,7 +127,7 @@ def _unrelated(data: Data) -> Data:
 
 
 def _forecasts(fit: Fitted, data: Data, order: np.ndarray) -> Mixture:
-    visits = [(v.rows, v.forecast) for v in follow(fit.specification.structure, fit.estimate.point, data, order)]
+    visits = [(v.rows, v.forecast) for v in follow(fit.structure, fit.estimate.point, data, order)]
     rows, forecast = jax.tree.map(lambda *parts: np.concatenate(parts), *visits)
     return forecast.take(np.argsort(rows))
 
@@ -148,7 +149,7 @@ def _grid(fit: Fitted, data: Data) -> np.ndarray:
     row = loadings(point, data)
     variance = (row.person**2).sum(1) + ((data.group_design @ point.group_factor) ** 2).sum(1)
     centre, visit = row.mean + row.group, row.visit
-    if fit.specification.structure.effects_on_offset:
+    if fit.structure.effects_on_offset:
         centre = reported_trait(point, data, Predictor(row.mean, row.group, None))
         visit = visit * point.item[:, 0].mean()
     reach = _REACH * np.sqrt(variance + visit**2)
@@ -157,8 +158,7 @@ def _grid(fit: Fitted, data: Data) -> np.ndarray:
 
 def _tables(fit: Fitted, row: Data, grid: np.ndarray) -> tuple[Bank, np.ndarray]:
     """A bank with a flat prior, and the predictor's channels [node, second node, channel]."""
-    structure, point, coding = fit.specification.structure, fit.estimate.point, fit.recipe.coding
-    assert coding is not None
+    structure, point, coding = fit.structure, fit.estimate.point, fit.outcome.item_coding()
     is_plane = structure.effects_on_offset or structure.has_scale
     trait, second = (values[None] for values in np.meshgrid(grid, _SECOND if is_plane else [0.0], indexing="ij"))
     at = Predictor(trait, None, None)
@@ -178,7 +178,7 @@ def _tables(fit: Fitted, row: Data, grid: np.ndarray) -> tuple[Bank, np.ndarray]
         log_prior=0 * trait[0],
         information=information,
         difficulties=grid[information.argmax(1)],
-        is_right_or_wrong=max(coding.n_categories) == 2 and fit.recipe.responses == "ordered",
+        is_right_or_wrong=max(coding.n_categories) == 2 and fit.outcome.responses == "ordered",
     )
     return bank, np.stack(jax.tree.leaves(at), axis=-1)[0]
 

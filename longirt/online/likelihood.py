@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
+from longirt.arguments import require_number
 from longirt.errors import LongirtError
-from longirt.online.arguments import require_within
 from longirt.online.bank import Bank
 from longirt.online.protocol import Estimates, Responses
 
@@ -29,8 +29,8 @@ class MaximumLikelihood:
     upper: float = 4.0
 
     def __post_init__(self) -> None:
-        require_within("lower", self.lower, -100, 100)
-        require_within("upper", self.upper, self.lower + 0.5, 100)
+        require_number("lower", self.lower, -100, 100)
+        require_number("upper", self.upper, self.lower + 0.5, 100)
 
     def __call__(self, estimates: Estimates, responses: Responses) -> Estimates:
         bank, loglik = _accumulated(estimates, responses)

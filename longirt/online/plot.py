@@ -4,8 +4,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from longirt.arguments import require_choice
 from longirt.display import style
-from longirt.model.options import require_choice
 
 _TITLES = {
     "rmse": "Root mean squared error",

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from longirt.errors import LongirtError
-from longirt.online.arguments import numbers_by_id
 from longirt.online.bank import as_bank
+from longirt.online.by_id import numbers_by_id
 from longirt.online.elo import Elo
 from longirt.online.events import Ids, checked_ids, event_frame, joined_ids, numbered, refuse_rows, response_numbers
 from longirt.online.protocol import Estimates, Responses, Rule, updated

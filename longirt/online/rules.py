@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from longirt.model.options import require_choice
+from longirt.arguments import require_choice
 from longirt.online.elo import Elo
 from longirt.online.likelihood import Bayes, MaximumLikelihood
 from longirt.online.protocol import Rule

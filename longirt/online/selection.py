@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from longirt.arguments import require_choice, require_number
 from longirt.errors import LongirtError
-from longirt.model.options import require_choice
-from longirt.online.arguments import require_within
 
 if TYPE_CHECKING:
     from longirt.online.adaptive import AdaptiveTest
@@ -38,7 +37,7 @@ class ExposureLimited:
     """
 
     def __init__(self, limit: float = 0.25) -> None:
-        require_within("limit", limit, 0.001, 1)
+        require_number("limit", limit, 0.001, 1)
         self.limit, self.n_tests = limit, 0
         self.given = np.zeros(0, int)  # [item]
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from longirt.arguments import require_choice, require_number
 from longirt.data.table import as_frame, require_columns
 from longirt.errors import LongirtError
-from longirt.model.options import require_choice
 from longirt.online.adaptive import AdaptiveTest
-from longirt.online.arguments import numbers_by_id, require_within
 from longirt.online.bank import Bank, as_bank
+from longirt.online.by_id import numbers_by_id
 from longirt.online.likelihood import posterior
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def _simulated(bank: Bank, n_persons: int, traits: Any, rng: np.random.Generator
     """Traits lie on the bank's grid."""
     prior = np.exp(bank.log_prior)
     if traits is None:
-        require_within("persons", n_persons, 1, MAX_PERSONS, whole=True)
+        require_number("persons", n_persons, 1, MAX_PERSONS, whole=True)
         traits = rng.choice(bank.grid, n_persons, p=prior.sum(1))
     traits = numbers_by_id("traits", traits)
     if not traits.between(*bank.grid[[0, -1]]).all():

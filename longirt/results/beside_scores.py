@@ -1,6 +1,6 @@
 """One contrast from the item model, beside the usual analyses of the total score."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
@@ -8,20 +8,18 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
+from longirt.arguments import require_choice
 from longirt.data.answers import as_list
-from longirt.data.table import listed, shown
 from longirt.errors import LongirtError
-from longirt.model.options import require_choice
+from longirt.formula.recipe import Recipe
 from longirt.results.contrast import contrast
 from longirt.results.expected import answer_values
 from longirt.results.fitted import Fitted
 from longirt.results.grids import checked_grid, enrolled
-from longirt.results.item_trends import item_trends
 from longirt.results.score_models import ancova, mixed_model, mmrm, repeated_time
 from longirt.results.statsmodels_fits import gee, mixedlm, ols, refitted
 from longirt.results.uncertainty import COLUMNS
-
-__all__ = ["compare_with_scores", "item_trends"]
+from longirt.wording import listed, shown
 
 _NUMBERS = [*COLUMNS, "p"]
 
@@ -96,7 +94,7 @@ def compare_with_scores(
         `rows` used, how `dropout` is assumed to happen, and a `note`. An analysis that does not apply has its reason
         there, and no numbers. The table's `results` holds the fitted models, statsmodels' included.
     """
-    names = _chosen(fit, analyses)
+    names = chosen_analyses(fit.recipe, analyses, ANALYSES)
     answer_values(fit, "total")  # refuses items that cannot be summed
     asked = contrast(fit, variable, at, levels=levels, reference=reference, change=change, of="trait")
     labels = asked.loc[:, :"reference"]  # type: ignore[misc]
@@ -110,11 +108,12 @@ def compare_with_scores(
     return table
 
 
-def _chosen(fit: Fitted, analyses: Any) -> list[str]:
-    """A fit to scores has no row for items."""
-    known = [name for name in ANALYSES if name != "items" or fit.recipe.responses != "score"]
+def chosen_analyses(recipe: Recipe, analyses: Any, default: Iterable[str]) -> list[str]:
+    """A model of scores has no row for items."""
+    known = [name for name in ANALYSES if name != "items" or recipe.has_items]
+    analyses = [name for name in default if name in known] if analyses is None else analyses
     spelt = {name.lower(): name for name in known}
-    names = known if analyses is None else [spelt.get(str(name).lower(), name) for name in as_list(analyses)]
+    names = [spelt.get(str(name).lower(), name) for name in as_list(analyses)]
     for name in names or [""]:
         require_choice("analyses", name, known)
     return list(dict.fromkeys(names))

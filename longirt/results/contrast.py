@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, fdtrc, stdtr
 
+from longirt.arguments import require_choice
 from longirt.data.answers import as_list
-from longirt.data.table import listed
 from longirt.errors import LongirtError
-from longirt.model.options import require_choice
 from longirt.results.expected import expectation
 from longirt.results.fitted import Fitted
 from longirt.results.grids import (
@@ -26,6 +25,7 @@ from longirt.results.grids import (
 )
 from longirt.results.shares import CutOff, share
 from longirt.results.uncertainty import COLUMNS, Interval, holm, interval, normal_deviations
+from longirt.wording import listed
 
 _ROUNDING = 1e-10  # differences below this are structural zeros, such as randomized arms at baseline
 _COLLINEAR = 0.01  # of a correlation matrix's eigenvalues: doses on one slope make one comparison

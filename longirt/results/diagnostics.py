@@ -1,6 +1,6 @@
 """Whether a fit's numbers can be trusted, as data and as plain sentences."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -10,7 +10,9 @@ import pandas as pd
 from longirt.engines.convergence import MAX_RHAT, MIN_ESS
 from longirt.engines.mode import LOGLIK_TOLERANCE
 from longirt.formula.separation import separating_terms
-from longirt.results.fitted import Fitted
+from longirt.results.entries import entries
+from longirt.results.fitted import Fitted, once_per_fit
+from longirt.wording import joined
 
 _BOUNDARY = 0.02  # an SD under this share of all random variation's counts as zero
 _PRIOR_DECIDES = 0.35  # the posterior SD as a share of the prior's
@@ -55,9 +57,9 @@ class Diagnostics(Mapping[str, Any]):
         return "\n".join(f"{name}: {value}" for name, value in shown.items())
 
 
-def diagnose(fit: Fitted, table: pd.DataFrame) -> Diagnostics:
-    """`table` is `entries(fit)`."""
-    estimate, sampled = fit.estimate, fit.method == "nuts"
+@once_per_fit
+def diagnose(fit: Fitted) -> Diagnostics:
+    table, estimate, sampled = entries(fit), fit.estimate, fit.method == "nuts"
     unbounded = () if sampled else tuple(table.index[table["unbounded"].eq(1)])
     judged = table["name"].isin(["coef", "item_coef"]) & sampled
     separating = separating_terms(fit.design) if sampled and fit.stored_design else []
@@ -72,16 +74,16 @@ def diagnose(fit: Fitted, table: pd.DataFrame) -> Diagnostics:
         problems.append(_understated(fit, understated))
     if by_prior and not fit.options.replaced_priors:
         problems.append(
-            f"The prior decides {_some(by_prior)}: the data set no bound, as when a covariate separates the answers."
+            f"The prior decides {joined(by_prior, 6)}: the data set no bound, as when a covariate separates the "
+            "answers."
         )
     notes = list(fit.notes)
     if boundary:
         notes.append(f"The best fit is on a boundary, which is no failure: {'; '.join(boundary)}.")
     if unused:
         treatment = "Each keeps its place" if sampled else "Each keeps its place and has probability zero"
-        notes.append(f"Nobody chose {_some(unused)}. {treatment}.")
+        notes.append(f"Nobody chose {joined(unused, 6)}. {treatment}.")
     left_out = pd.DataFrame({"row": [], "reason": []}) if fit.stored_design is None else fit.design.left_out
-    n_columns = 1 if fit.recipe.responses == "score" else len(fit.recipe.items)
     return Diagnostics(
         converged=estimate.converged and not unbounded and not (estimate.integration_error or 0) > LOGLIK_TOLERANCE,
         problems=tuple(problems),
@@ -98,12 +100,8 @@ def diagnose(fit: Fitted, table: pd.DataFrame) -> Diagnostics:
         understated=tuple(understated.index),
         unused_categories=unused,
         left_out=left_out,
-        missing_cells=fit.sizes.rows * n_columns - fit.sizes.responses,
+        missing_cells=fit.sizes.rows * len(estimate.point.item) - fit.sizes.responses,
     )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
 def _sampling_problems(mixing: pd.DataFrame, divergences: int | None) -> list[str]:
@@ -126,8 +124,8 @@ def _maximum_problems(fit: Fitted, unbounded: tuple[str, ...]) -> list[str]:
     problems, error = [], fit.estimate.integration_error or 0.0
     if unbounded:
         problems.append(
-            f"NOT CONVERGED: no finite estimate exists for {_some(unbounded)}. The likelihood keeps rising or stays "
-            "level as they grow (separation). Use method='nuts', or merge the levels or categories concerned."
+            f"NOT CONVERGED: no finite estimate exists for {joined(unbounded, 6)}. The likelihood keeps rising or "
+            "stays level as they grow (separation). Use method='nuts', or merge the levels or categories concerned."
         )
     elif not fit.estimate.converged:
         problems.append(
@@ -144,7 +142,7 @@ def _maximum_problems(fit: Fitted, unbounded: tuple[str, ...]) -> list[str]:
 def _understated(fit: Fitted, rows: pd.DataFrame) -> str:
     recipe, terms = fit.recipe, [key[0] for key in rows["key"]]
     text = (
-        f"The model's standard errors look too small for {_some(terms)}: clustered by person they are up to "
+        f"The model's standard errors look too small for {joined(terms, 6)}: clustered by person they are up to "
         f"{rows['robust_ratio'].max():.1f} times as large. Report the robust intervals in summary()"
     )
     if fit.stored_design is None or recipe.person is None:
@@ -186,14 +184,9 @@ def _boundaries(fit: Fitted) -> tuple[str, ...]:
 
 
 def _unused_categories(fit: Fitted) -> tuple[str, ...]:
-    coding = fit.recipe.coding
-    if (
-        coding is None
-        or fit.recipe.responses == "score"
-        or fit.stored_design is None
-        or fit.options.anchors is not None
-    ):
+    if not fit.recipe.has_items or fit.stored_design is None or fit.options.anchors is not None:
         return ()
+    coding = fit.outcome.item_coding()
     return tuple(
         f"{label} on {item}"
         for item, labels, codes in zip(coding.items, coding.labels, fit.design.rows.codes.T, strict=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri, stdtrit
 
-from longirt.results.fitted import Fitted
+from longirt.results.fitted import Fitted, once_per_fit
 from longirt.results.uncertainty import interval
 
 # A robust error counts as larger when it is so by a quarter, and by more than its own sampling error allows.
@@ -13,6 +13,7 @@ _RATIO_ALPHA = 0.002
 _POSITIVE = ("_sd", "_spread", "_scale")  # endings of names
 
 
+@once_per_fit
 def entries(fit: Fitted) -> pd.DataFrame:
     """Indexed by labels such as `coef[time]`. `name` and `key` are the variable and its coordinates."""
     at_point, parts = fit.quantities(fit.estimate.point.take(None)), []

@@ -12,7 +12,6 @@ import numpy as np
 from scipy.special import roots_hermitenorm
 
 from longirt.engines.curves import bump_heights, bump_means, probabilities
-from longirt.errors import LongirtError
 from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Data, Predictor, Structure, reported_trait
 from longirt.results.fitted import Fitted
@@ -44,40 +43,30 @@ class _Strata(NamedTuple):
         return _Strata(*(field[index] for field in self))
 
 
-def point_values(fit: Fitted, of: str = "total") -> np.ndarray:
-    """[item, category]: what each answer adds to the "total" (a sum or a mean), or to its own one of the "items"."""
-    coding = fit.recipe.coding
-    assert coding is not None
-    if coding.points is None:
-        raise LongirtError(
-            "These options have no points. Fit with key= to count correct answers, or ask for of='trait'."
-        )
-    if of == "total":
-        coding.require_aligned("a total score")
-    values = np.array([np.pad(points, (0, max(coding.n_categories) - len(points))) for points in coding.points])
-    return values / (len(values) if of == "total" and fit.recipe.score == "mean" else 1)
-
-
 def answer_values(fit: Fitted, of: str) -> np.ndarray | None:
     """[item, category, output] to weigh probabilities with; None where the answer is the trait itself."""
-    if fit.recipe.responses == "score" and of in ("items", "categories"):
-        raise LongirtError(f"A score model has no {of}. Use of='total', or fit an item model.")
-    if fit.recipe.responses == "score" or of in ("trait", "t_scores"):
-        return None
-    assert fit.recipe.coding is not None
-    if of == "categories":
-        return np.tile(np.eye(max(fit.recipe.coding.n_categories)), (len(fit.recipe.items), 1, 1))
-    return point_values(fit, of)[..., None]
+    return None if of in ("trait", "t_scores") else fit.outcome.answer_values(of)
 
 
-def item_points(fit: Fitted, parameters: Parameters, data: Data, at: Predictor) -> np.ndarray:
-    """[row, item]: each item's expected share of the total at a predictor [row]. A score is one item."""
-    if fit.recipe.responses == "score":
-        return at.trait[:, None]
+def point_values(fit: Fitted, of: str = "total") -> np.ndarray:
+    """[item, category]: what each answer adds to the "total" (a sum or a mean), or to its own one of the "items"."""
+    values = fit.outcome.answer_values(of)
+    assert values is not None, "callers have items"
+    return values[..., 0]
+
+
+def category_chances(fit: Fitted, parameters: Parameters, data: Data, at: Predictor) -> np.ndarray:
+    """[row, item, category, node] for one set of parameters and a predictor [row, node]."""
     item = np.broadcast_to(parameters.item, (len(at.trait), *parameters.item.shape))
-    at = Predictor(*(values if values is None else values[:, None] for values in at))
-    chances = probabilities(fit.specification.structure.family, item, data.item_design, at)
-    return (chances[..., 0] * point_values(fit)).sum(-1)
+    return probabilities(fit.structure.family, item, data.item_design, at)
+
+
+def expected_totals(fit: Fitted, parameters: Parameters, data: Data, at: Predictor) -> np.ndarray:
+    """[row] at a predictor [row]."""
+    if (values := answer_values(fit, "total")) is None:
+        return at.trait
+    at = Predictor(*(field if field is None else field[:, None] for field in at))
+    return (category_chances(fit, parameters, data, at) * values).sum((1, 2, 3))
 
 
 def expectation(
@@ -89,7 +78,7 @@ def expectation(
     [draw, grid row, item, category] of "categories". `typical` sets person and site effects to their medians.
     `shift` [grid row, person] is added to the trait that users see.
     """
-    structure, values = fit.specification.structure, answer_values(fit, of)
+    structure, values = fit.structure, answer_values(fit, of)
     row, shift = np.broadcast_arrays(persons.row, shift)
     if values is None:
         traits, (origin, unit) = _mean_trait(structure, persons.data, row, shift), trait_scale(fit, of)

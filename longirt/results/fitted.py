@@ -2,22 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from longirt.data.table import as_frame, require_columns
 from longirt.engines.estimate import Estimate
 from longirt.errors import LongirtError
+from longirt.formula.covariates import as_numbers, refuse_missing_codes
 from longirt.formula.design import Design
+from longirt.formula.outcome import Outcome
 from longirt.formula.recipe import Recipe
 from longirt.model.options import Options
-from longirt.model.parameters import Parameters
+from longirt.model.parameters import Parameters, mean_draw
+from longirt.model.predictor import Structure
 from longirt.model.report import Quantity, report
 from longirt.model.specification import Specification
 from longirt.results.uncertainty import Interval, interval
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,28 @@ class Fitted:
                 "traits(new); for anything else, load a fit that was saved with data."
             )
         return self.stored_design
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.recipe.outcome
+
+    @property
+    def structure(self) -> Structure:
+        return self.specification.structure
+
+    def new_table(self, new: Any) -> pd.DataFrame:
+        """A user's table of other rows. Beside the fit's own values, a missing code shows even in a single row."""
+        frame = as_frame(new)
+        numeric = set(self.recipe.variables) - set(self.recipe.levels) - self.recipe.parsed.declared_factors
+        for name in (name for name in self.recipe.variables if name in numeric and name in frame):
+            require_columns(frame, [name], "covariate")
+            own = self.design.frame[name].dropna().unique() if self.stored_design else []
+            refuse_missing_codes(pd.Series(as_numbers(frame[name]), name=name), self.options.missing, np.asarray(own))
+        return frame
+
+    def design_for(self, new: Any) -> Design:
+        """The design of a user's table of other persons, or for None the fit's own."""
+        return self.design if new is None else Design.from_recipe(self.recipe, self.new_table(new))
 
     @property
     def method(self) -> str:
@@ -104,8 +133,9 @@ class Fitted:
         if self.stored_design is not None:
             data, rows = self.specification.data(self.design.rows), self.design.position
             responses = xr.DataArray(np.where(data.observed, data.response, np.nan), {"row": rows}, ("row", "item"))
-            is_score = self.recipe.responses == "score"
-            responses = responses[:, 0] if is_score else responses.assign_coords(item=list(self.recipe.items))
+            responses = (
+                responses.assign_coords(item=list(self.recipe.items)) if self.recipe.has_items else responses[:, 0]
+            )
             groups["observed_data"] = xr.Dataset({"y": responses})
         return xr.DataTree.from_dict(groups)
 
@@ -122,3 +152,22 @@ class Fitted:
         """
         at_point = function(self.estimate.point.take(None))[0]
         return interval(self.estimate, function(self.estimate.draws), at_point, bounded=bounded)
+
+
+def once_per_fit(function: Callable[[Fitted], Result]) -> Callable[[Fitted], Result]:
+    """Keep the result for as long as the fit lives. It must not refer to the fit, and callers must not change it."""
+    kept: WeakKeyDictionary[Fitted, Result] = WeakKeyDictionary()
+
+    @wraps(function)
+    def cached(fit: Fitted) -> Result:
+        if fit not in kept:
+            kept[fit] = function(fit)
+        return kept[fit]
+
+    return cached
+
+
+@once_per_fit
+def central(fit: Fitted) -> Parameters:
+    """The one set of parameters to judge data by: the maximum of the likelihood, or the posterior mean."""
+    return fit.estimate.point if fit.estimate.loglik is not None else mean_draw(fit.estimate.draws)

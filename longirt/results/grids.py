@@ -1,21 +1,19 @@
 """The enrolled persons, moved to each row of a grid of covariates."""
 
-import math
 from collections.abc import Collection, Mapping
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from longirt.data.answers import as_list
-from longirt.data.table import listed
 from longirt.errors import LongirtError
 from longirt.formula.covariates import cleaned, require_seen
 from longirt.formula.grouping import varies_within
 from longirt.formula.levels import gaps, plain
 from longirt.model.predictor import Data
 from longirt.results.fitted import Fitted
+from longirt.wording import listed
 
 FEW_VALUES = 12  # a numeric column with no more than this is reported at each of them
 MAX_ROWS = 5_000_000  # grid rows times enrolled persons
@@ -61,12 +59,6 @@ def require_covariate(fit: Fitted, name: Any) -> None:
         raise LongirtError(f"{name!r} is not a covariate of this fit. {remedy}")
 
 
-def require_number(name: str, value: Any, least: float = -math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value) or float(value) < least:
-        limit = f" of at least {least}" if math.isfinite(least) else ""
-        raise LongirtError(f"{name}={value!r} must be one finite number{limit}.")
-
-
 def require_free_names(labels: pd.DataFrame, taken: Collection[str]) -> None:
     if clashes := [name for name in labels if name in taken]:
         raise LongirtError(f"The result has a column {clashes[0]!r} of its own. Rename yours, and fit again.")
@@ -102,7 +94,7 @@ def population(fit: Fitted, grid: pd.DataFrame) -> Population:
     others = [name for name in fit.recipe.variables if name not in grid]
     profiles, profile_of, held = pd.DataFrame(index=range(1)), np.zeros(1, int), tuple[str, ...]()
     if others:
-        profiles, profile_of, held = _first_visits(fit, others)
+        profiles, profile_of, held = _profiles(fit, others)
         _require_affordable(len(grid) * len(profile_of))
     # A fit with no covariates still needs a column to count its rows by.
     frame = grid.merge(profiles, how="cross").assign(**{"": 0})
@@ -134,7 +126,13 @@ def visit_order(fit: Fitted, frame: pd.DataFrame) -> np.ndarray:
     return (time.cat.codes if isinstance(time.dtype, pd.CategoricalDtype) else time).to_numpy()
 
 
-def _first_visits(fit: Fitted, names: list[str]) -> tuple[pd.DataFrame, np.ndarray, tuple[str, ...]]:
+def first_visits(fit: Fitted) -> np.ndarray:
+    """[person]: their earliest row of `enrolled`."""
+    order = np.argsort(visit_order(fit, enrolled(fit)), kind="stable")
+    return order[np.unique(fit.design.rows.person[order], return_index=True)[1]]
+
+
+def _profiles(fit: Fitted, names: list[str]) -> tuple[pd.DataFrame, np.ndarray, tuple[str, ...]]:
     frame, person = enrolled(fit), fit.design.rows.person
     held = tuple(name for name in names if varies_within(frame[name], person).any())
     if held and fit.recipe.time is None:
@@ -142,8 +140,7 @@ def _first_visits(fit: Fitted, names: list[str]) -> tuple[pd.DataFrame, np.ndarr
             f"{listed(held)} changes within persons, and the fit does not know which visit came first. Set it in at=, "
             "or name the time column in time= when fitting."
         )
-    order = np.argsort(visit_order(fit, frame), kind="stable") if held else np.arange(len(frame))
-    first = order[np.unique(person[order], return_index=True)[1]]
+    first = first_visits(fit) if held else np.unique(person, return_index=True)[1]
     return *distinct_rows(frame[names].iloc[first]), held
 
 

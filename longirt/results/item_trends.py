@@ -23,7 +23,7 @@ def item_trends(fit: Fitted) -> pd.DataFrame:
     found = fit.interval(lambda draws: _logit_terms(fit, draws, terms))
     labels = {"index": list(fit.recipe.items), "columns": [*terms, "discrimination"]}
     estimate, se = pd.DataFrame(found.estimate, **labels), pd.DataFrame(found.se, **labels)
-    if fit.specification.structure.effects_on_offset:  # `summary` widens these where persons have habits on items
+    if fit.structure.effects_on_offset:  # `summary` widens these where persons have habits on items
         own = entries(fit).query("name == 'item_coef'")
         se.update(own["se"].set_axis(pd.MultiIndex.from_tuples(own["key"])).unstack())
     mean = entries(mixed_model(fit, "mean")).query("name == 'coef'")
@@ -43,7 +43,7 @@ def _logit_terms(fit: Fitted, draws: Parameters, terms: list[str]) -> np.ndarray
         # Where items have a difficulty, their effects lie on the trait's scale too.
         own = np.nan_to_num(values) * (slope if "difficulty" in quantities else 1.0)
         table[..., [terms.index(term) for term in labels["item_term"]]] = own
-    if not fit.specification.structure.effects_on_offset:
+    if not fit.structure.effects_on_offset:
         cuts = quantities["threshold"].values.reshape(*slope.shape[:2], -1)
         table[..., :1] = -np.take_along_axis(cuts, np.isfinite(cuts).argmax(-1)[..., None], axis=-1)
         if "coef" in quantities:

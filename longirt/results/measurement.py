@@ -7,17 +7,17 @@ import jax
 import numpy as np
 import pandas as pd
 
-from longirt.engines.curves import LANES, probabilities
+from longirt.engines.curves import LANES
 from longirt.engines.history import Visits, follow, pooled_normal
-from longirt.engines.latent import weighted_moments
+from longirt.engines.moments import weighted_moments
 from longirt.errors import LongirtError
 from longirt.formula.covariates import as_numbers
 from longirt.model.parameters import Parameters
 from longirt.model.predictor import Data, Predictor, reported_trait
-from longirt.results.expected import point_values
-from longirt.results.fitted import Fitted
-from longirt.results.occasions import central, has_totals, occasions
-from longirt.results.traits import moment_columns
+from longirt.results.expected import category_chances, point_values
+from longirt.results.fitted import Fitted, central
+from longirt.results.occasions import occasions
+from longirt.results.over_draws import moment_columns
 
 TEST = "(test)"
 _STEP = 1e-4
@@ -50,7 +50,7 @@ def reliability(fit: Fitted) -> pd.DataFrame:
         `total` of all items (NaN where items have no total). A score model cannot tell error from real
         fluctuation, so both its figures count all residual variance as error.
     """
-    if fit.recipe.responses == "score" and not (fit.specification.has_residual and fit.recipe.person_names):
+    if fit.structure.family.is_normal and not (fit.specification.has_residual and fit.recipe.person_names):
         raise LongirtError(
             "This score model cannot tell a person's level from the residual, so it has no reliability. Fit an item "
             "model, or repeated scores with a term such as (1 | id)."
@@ -58,7 +58,7 @@ def reliability(fit: Fitted) -> pd.DataFrame:
     parameters, seen = central(fit), occasions(fit)
     alone = seen.data._replace(person=np.arange(len(seen.rows)))
     parts = np.full((len(seen.rows), 5), np.nan)
-    for visits in follow(fit.specification.structure, parameters, alone, alone.person):
+    for visits in follow(fit.structure, parameters, alone, alone.person):
         data = alone.take(visits.rows)
         trait = weighted_moments(reported_trait(parameters, data, visits.at), visits.weight, 1)
         parts[visits.rows] = np.column_stack([*trait[:2], *_true_total(fit, parameters, data, visits)])
@@ -82,7 +82,7 @@ def score_table(fit: Fitted) -> pd.DataFrame:
     """
     parameters, average, nodes, weight = _population(fit, "score table")
     totals, joint = np.zeros(1), weight[None]
-    for points, chances in zip(point_values(fit), _chances(fit, parameters, average, nodes)[0], strict=True):
+    for points, chances in zip(point_values(fit), category_chances(fit, parameters, average, nodes)[0], strict=True):
         possible = chances.max(1) > 1e-9
         sums = totals + points[possible, None]
         _, first, place = np.unique(sums.round(8), return_index=True, return_inverse=True)
@@ -98,7 +98,7 @@ def chances_after(fit: Fitted, parameters: Parameters, data: Data, visits: Visit
     """The likelier half of the visits' nodes, their weights, and probabilities [row, item, category, node] there."""
     kept = np.argsort(-visits.weight, axis=1)[:, : LANES * math.ceil(visits.weight.shape[1] / 2 / LANES)]
     at, weight = jax.tree.map(lambda values: np.take_along_axis(values, kept, 1), (visits.at, visits.weight))
-    return at, weight / weight.sum(1, keepdims=True), _chances(fit, parameters, data, at)
+    return at, weight / weight.sum(1, keepdims=True), category_chances(fit, parameters, data, at)
 
 
 def item_moments(chances: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -110,7 +110,7 @@ def item_moments(chances: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, n
 def population_nodes(fit: Fitted, parameters: Parameters, data: Data) -> tuple[Data, Predictor, np.ndarray]:
     """The average row, and nodes [1, node] and weights [node] for the predictor over all rows."""
     average = data._replace(item_design=data.item_design.mean(0, keepdims=True))
-    return average, *pooled_normal(fit.specification.structure, parameters, data)
+    return average, *pooled_normal(fit.structure, parameters, data)
 
 
 def category_curves(fit: Fitted) -> tuple[np.ndarray, np.ndarray]:
@@ -129,30 +129,23 @@ def _curves(fit: Fitted, trait: np.ndarray) -> np.ndarray:
     """[item, category, trait] for average covariates."""
     parameters, average, nodes, weight = _population(fit, "information")
     centre = jax.tree.map(lambda values: np.full((1, len(trait)), values @ weight), nodes)
-    along = "trait" if centre.offset is None else "offset"
-    moved = getattr(centre, along) + trait - reported_trait(parameters, average, centre)
-    return _chances(fit, parameters, average, centre._replace(**{along: moved}))[0]
+    return category_chances(
+        fit, parameters, average, centre.shifted(trait - reported_trait(parameters, average, centre))
+    )[0]
 
 
 def _population(fit: Fitted, result: str) -> tuple[Parameters, Data, Predictor, np.ndarray]:
-    if fit.recipe.responses == "score":
-        raise LongirtError(f"A score model has no items, so it has no {result}. Fit an item model, such as 'graded'.")
-    parameters, rows = central(fit), fit.design.rows.take(fit.design.answered)
+    fit.outcome.item_coding(f"items, so it has no {result}")
+    parameters, rows = central(fit), fit.design.used
     return parameters, *population_nodes(fit, parameters, fit.specification.data(rows))
-
-
-def _chances(fit: Fitted, parameters: Parameters, data: Data, at: Predictor) -> np.ndarray:
-    item = np.broadcast_to(parameters.item, (len(at.trait), *parameters.item.shape))
-    return probabilities(fit.specification.structure.family, item, data.item_design, at)
 
 
 def _true_total(fit: Fitted, parameters: Parameters, data: Data, visits: Visits) -> tuple[np.ndarray, ...]:
     """[row]: the posterior mean and variance of the expected total, and the variance of the total about it."""
-    if fit.recipe.responses == "score":
-        return *weighted_moments(visits.at.trait, visits.weight, 1)[:2], np.full(
-            len(data.person), parameters.item[0, 0] ** 2
-        )
-    if not has_totals(fit):
+    if fit.structure.family.is_normal:
+        mean, variance, _ = weighted_moments(visits.at.trait, visits.weight, 1)
+        return mean, variance, np.full(len(mean), parameters.item[0, 0] ** 2)
+    if not fit.outcome.has_totals:
         return (np.full(len(data.person), np.nan),) * 3
     _, weight, chances = chances_after(fit, parameters, data, visits)
     mean, variance = (part.sum(1) for part in item_moments(chances, point_values(fit)))

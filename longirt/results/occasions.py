@@ -1,16 +1,15 @@
-"""A fit's rows with responses, sorted into visits and arms, and the one set of parameters to judge them by."""
+"""A fit's rows with responses, sorted into visits and arms."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from longirt.data.scores import total_scores
 from longirt.formula.covariates import as_numbers, is_numeric
 from longirt.formula.levels import as_factor, order_levels, plain
-from longirt.model.parameters import Parameters
+from longirt.formula.outcome import Outcome
 from longirt.model.predictor import Data
-from longirt.results.fitted import Fitted
+from longirt.results.fitted import Fitted, once_per_fit
 from longirt.results.grids import FEW_VALUES, enrolled
 
 _N_PERIODS = 8
@@ -45,6 +44,9 @@ class Occasions(NamedTuple):
     def is_last(self) -> np.ndarray:
         return np.roll(self.is_first, -1)
 
+    def totals(self, outcome: Outcome) -> np.ndarray:
+        return outcome.totals(self.data.response, self.data.observed)
+
     @property
     def cell(self) -> np.ndarray:
         """[row]: a place in `cells()`."""
@@ -54,6 +56,7 @@ class Occasions(NamedTuple):
         return pd.DataFrame({"visit": self.visit.labels}).merge(pd.DataFrame({"arm": self.arm.labels}), how="cross")
 
 
+@once_per_fit
 def occasions(fit: Fitted) -> Occasions:
     recipe, rows = fit.recipe, np.flatnonzero(fit.design.answered)
     frame = enrolled(fit).iloc[rows]
@@ -91,33 +94,3 @@ def last_visit(fit: Fitted) -> dict[str, Any]:
         return {}
     visits = grouped(enrolled(fit)[time][fit.design.answered])
     return {time: visits.labels[visits.final]}
-
-
-def has_totals(fit: Fitted) -> bool:
-    coding = fit.recipe.coding
-    return coding is None or (coding.points is not None and not coding.opposed)
-
-
-def totals_of(fit: Fitted, responses: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    """[row]: the score itself, or the items' prorated total, which is NaN where most items are unanswered."""
-    if fit.recipe.responses == "score":
-        return responses[:, 0]
-    assert fit.recipe.coding is not None
-    return total_scores(np.where(observed, responses, -1), fit.recipe.coding, score=fit.recipe.score)
-
-
-def central(fit: Fitted) -> Parameters:
-    """The maximum of the likelihood, or the posterior mean. Roots of variances have no sign to average."""
-    if fit.estimate.loglik is not None:
-        return fit.estimate.point
-    draws = fit.estimate.draws
-
-    def root(factors: np.ndarray) -> np.ndarray:
-        return np.linalg.cholesky((factors @ factors.mT).mean(0))
-
-    return Parameters(*(field.mean(0) for field in draws))._replace(
-        person_factor=root(draws.person_factor),
-        group_factor=root(draws.group_factor),
-        visit_sd=np.asarray(np.sqrt((draws.visit_sd**2).mean())),
-        scale_sd=np.asarray(np.sqrt((draws.scale_sd**2).mean())),
-    )

@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from longirt.data.table import as_frame
-from longirt.formula.design import Design
 from longirt.results.fitted import Fitted
 from longirt.results.option_slopes import ranked_items
 from longirt.results.traits import on_input_rows
@@ -20,9 +18,8 @@ def option_scores(fit: Fitted, new: Any = None) -> pd.DataFrame:
     the credits' sum, or their sum over the number of items if the fit has `score="mean"`. `new` is a table of other
     persons to score.
     """
-    items, coding = ranked_items(fit), fit.recipe.coding
-    assert coding is not None
-    design = fit.design if new is None else Design.from_recipe(fit.recipe, as_frame(new))
+    items, coding = ranked_items(fit), fit.outcome.item_coding()
+    design = fit.design_for(new)
     codes = design.rows.codes
     credit = np.zeros((len(items), max(coding.n_categories) + 1))  # the last column is for the code -1, no answer
     for row, ranked in zip(credit, items.values(), strict=True):

@@ -12,7 +12,6 @@ from longirt.model.families.base import Family
 from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Predictor, category_log_probs
 from longirt.results.diagnostics import diagnose
-from longirt.results.entries import entries
 from longirt.results.fitted import Fitted
 
 _MEASURED_COUNT = 10
@@ -41,15 +40,15 @@ class Ranked(NamedTuple):
 
 def ranked_items(fit: Fitted) -> dict[str, Ranked]:
     """Refuses a fit whose items have no options, and warns of one that has not converged."""
-    coding = fit.recipe.coding
-    if coding is None or fit.recipe.responses != "options":
+    if fit.outcome.responses != "options":
         raise LongirtError("This needs options with no order. Fit with model='nominal' or model='nested-logit'.")
-    if not diagnose(fit, entries(fit)).converged:
+    if not diagnose(fit).converged:
         message = "NOT CONVERGED: do not rely on this ranking. See the fit's diagnostics."
         warnings.warn(message, LongirtWarning, stacklevel=3)
+    coding = fit.outcome.item_coding()
     width = max(coding.n_categories)
-    draws = _slopes(fit, width, fit.estimate.draws)
-    best = draws.mean(0) if fit.estimate.loglik is None else _slopes(fit, width, fit.estimate.point.take(None))[0]
+    draws = trait_slopes(fit, fit.estimate.draws)
+    best = draws.mean(0) if fit.estimate.loglik is None else trait_slopes(fit, fit.estimate.point.take(None))[0]
     ranked = {}
     for item, (name, codes) in enumerate(zip(coding.items, fit.design.rows.codes.T, strict=True)):
         counts = np.bincount(codes[codes >= 0], minlength=width)
@@ -70,9 +69,9 @@ def _centred(slopes: np.ndarray) -> np.ndarray:
     return slopes - slopes.mean(-1, keepdims=True)
 
 
-def _slopes(fit: Fitted, n_categories: int, draws: Parameters) -> np.ndarray:
-    """[draw, item, category], up to a constant for each item."""
-    specification = fit.specification
+def trait_slopes(fit: Fitted, draws: Parameters) -> np.ndarray:
+    """[draw, item, category]: how fast each log-probability rises with the trait, up to a constant for each item."""
+    specification, n_categories = fit.specification, max(fit.outcome.item_coding().n_categories)
     average_row = np.zeros((2, specification.scaling.item.shape[1]))
     return np.asarray(_compiled_rise(specification.structure.family, n_categories, draws.item, average_row))
 

@@ -11,13 +11,14 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import ndtr, owens_t
 
-from longirt.data.table import as_frame
-from longirt.engines.latent import Moments, Persons
+from longirt.engines.latent import Persons
+from longirt.engines.moments import Moments
 from longirt.errors import LongirtError, LongirtWarning
 from longirt.formula.design import Design
 from longirt.model.parameters import Parameters
 from longirt.results.fitted import Fitted
-from longirt.results.traits import LEVEL, over_draws, scale_reliability, too_unreliable
+from longirt.results.over_draws import LEVEL, over_draws
+from longirt.results.traits import scale_reliability, too_unreliable
 
 _TINY = 1e-6  # stands in for an SD of zero
 
@@ -32,8 +33,8 @@ def erratic(fit: Fitted, quantile: float = 0.9, new: Any = None) -> pd.DataFrame
     require_scale(fit, "erratic")
     if not isinstance(quantile, numbers.Real) or not 0 < float(quantile) < 1:
         raise LongirtError(f"quantile={quantile!r} must lie between 0 and 1, such as 0.9 for the most erratic tenth.")
-    design = fit.design if new is None else Design.from_recipe(fit.recipe, as_frame(new))
-    own = fit.specification.data(fit.design.rows.take(fit.design.answered))
+    design = fit.design_for(new)
+    own = fit.specification.data(fit.design.used)
     answered, first_rows = np.unique(own.person, return_index=True)
     population = own.scale_design[first_rows]
     chance = partial(_probability, population, quantile)
@@ -49,7 +50,7 @@ def erratic(fit: Fitted, quantile: float = 0.9, new: Any = None) -> pd.DataFrame
 
 
 def require_scale(fit: Fitted, purpose: str) -> None:
-    if not fit.specification.structure.has_scale:
+    if not fit.structure.has_scale:
         raise LongirtError(f"{purpose}() is about each person's scale, and this model has none. Fit model='irem'.")
 
 
@@ -68,7 +69,7 @@ def _probability(population: np.ndarray, quantile: float, parameters: Parameters
 
 def _averaged(fit: Fitted, design: Design, *functions: Callable[[Parameters, Moments], np.ndarray]) -> list[Any]:
     """Functions of the persons' ln epsilon, averaged over a posterior's draws or taken at a likelihood's maximum."""
-    persons = Persons(fit.specification.structure, fit.specification.data(design.rows))
+    persons = Persons(fit.structure, fit.specification.data(design.rows))
 
     def at(parameters: Parameters) -> list[Moments]:
         log_scale = persons.latents(parameters, fit.specification.scaling.person, LEVEL).log_scale

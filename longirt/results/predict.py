@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from longirt.data.table import as_frame, listed, require_columns
+from longirt.arguments import require_choice
+from longirt.data.table import require_columns
 from longirt.engines.answers import expected_shares
 from longirt.engines.latent import Persons
 from longirt.errors import LongirtError
-from longirt.formula.design import Design
 from longirt.formula.grouping import level_labels, match_levels, varies_within
-from longirt.model.options import require_choice
 from longirt.model.predictor import Data
 from longirt.results.expected import answer_values, expectation
 from longirt.results.fitted import Fitted
@@ -29,8 +28,10 @@ from longirt.results.grids import (
     population,
     require_free_names,
 )
-from longirt.results.traits import LEVEL, moment_columns, over_draws, trait_scale
+from longirt.results.over_draws import LEVEL, moment_columns, over_draws
+from longirt.results.traits import trait_scale
 from longirt.results.uncertainty import COLUMNS
+from longirt.wording import listed
 
 Columns = dict[str, np.ndarray]  # each [row, ...]
 
@@ -60,7 +61,7 @@ def predict(
     require_choice("of", of, ("total", "items", "categories", "trait", "t_scores"))
     if new is not None and at is not None:
         raise LongirtError("Give the rows either as a table or in at=, not both.")
-    frame = crossed(fit, at) if at is not None else None if new is None else as_frame(new)
+    frame = crossed(fit, at) if at is not None else None if new is None else fit.new_table(new)
     if level is None:
         level = "person" if frame is None or fit.recipe.person in frame or _has_responses(fit, frame) else "population"
     require_choice("level", level, ("person", "population", "typical", "new"))
@@ -86,7 +87,7 @@ def _has_responses(fit: Fitted, frame: pd.DataFrame) -> bool:
     if not set(fit.recipe.items) & set(frame):
         return False
     require_columns(frame, fit.recipe.items, "item")
-    return bool(fit.recipe.outcome.any_response(frame).any())
+    return bool(fit.outcome.any_response(frame).any())
 
 
 def _arms_by_visits(fit: Fitted) -> pd.DataFrame:
@@ -118,7 +119,7 @@ def _for_new(fit: Fitted, grid: pd.DataFrame, of: str) -> Columns:
 
 def _for_persons(fit: Fitted, frame: pd.DataFrame | None, of: str) -> pd.DataFrame:
     if frame is None or _has_responses(fit, frame):
-        design = fit.design if frame is None else Design.from_recipe(fit.recipe, frame)
+        design = fit.design_for(frame)
         frame, data, place = design.frame, fit.specification.data(design.rows), np.full(len(design.frame), -1)
         place[design.position] = np.arange(len(design.position))
     else:
@@ -162,15 +163,14 @@ def _known_persons(fit: Fitted, frame: pd.DataFrame) -> np.ndarray:
 
 
 def _given_responses(fit: Fitted, data: Data, of: str, level: int) -> Columns:
-    if not (fit.recipe.person_names or fit.recipe.groups or fit.specification.structure.has_visit_term):
+    if not (fit.recipe.person_names or fit.recipe.groups or fit.structure.has_visit_term):
         # All uncertainty is the parameters', so it takes all of their draws.
         return _averaged(fit, Population(data, np.arange(len(data.person))[:, None], ()), of)
-    persons, values, shown_as = Persons(fit.specification.structure, data), answer_values(fit, of), trait_scale(fit, of)
+    persons, values, shown_as = Persons(fit.structure, data), answer_values(fit, of), trait_scale(fit, of)
     if values is None:
         (trait,) = over_draws(fit, lambda draw: persons.latents(draw, fit.specification.scaling.person, level)[:1])
         return moment_columns(trait, *shown_as)
-    assert fit.recipe.coding is not None
-    exists = (np.arange(values.shape[1]) < np.array(fit.recipe.coding.n_categories)[:, None])[..., None]
+    exists = fit.outcome.item_coding().exists[..., None]
     least = values.min(1, where=exists, initial=np.inf)
     span, summed = values.max(1, where=exists, initial=-np.inf) - least, of == "total"
     origin, unit = (least.sum(), span.sum()) if summed else (least, np.where(span > 0, span, 1.0))
@@ -188,10 +188,9 @@ def _table(fit: Fitted, labels: pd.DataFrame, columns: Columns, place: np.ndarra
     if of == "items":
         outputs, kept = pd.DataFrame({"item": fit.recipe.items}), np.arange(len(fit.recipe.items))
     elif of == "categories":
-        coding = fit.recipe.coding
-        assert coding is not None
+        coding = fit.outcome.item_coding()
         outputs = pd.DataFrame({"item": coding.items, "category": coding.labels}).explode("category")
-        kept = np.flatnonzero(np.arange(max(coding.n_categories)) < np.array(coding.n_categories)[:, None])
+        kept = np.flatnonzero(coding.exists)
     require_free_names(labels, [*outputs, *COLUMNS])
     numbers = {
         name: np.where(place[:, None] < 0, np.nan, values.reshape(len(values), -1)[place][:, kept]).ravel()

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from longirt.model.options import require_choice
+from longirt.arguments import require_choice
 from longirt.results.fitted import Fitted
 from longirt.results.option_slopes import Ranked, ranked_items
 from longirt.results.uncertainty import interval
@@ -39,8 +39,7 @@ def rank_options(fit: Fitted, *, by: str = "option", rule: str = "probability") 
 
 
 def ranking_table(fit: Fitted, items: dict[str, Ranked], rule: str = "probability") -> pd.DataFrame:
-    coding, tables = fit.recipe.coding, []
-    assert coding is not None
+    coding, tables = fit.outcome.item_coding(), []
     for number, (name, ranked) in enumerate(items.items()):
         # Differences within a draw: a rare option's noise moves all centred slopes together, and cancels here.
         beats = np.array([(column[:, None] > ranked.draws).mean(0) for column in ranked.draws.T])

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
+from longirt.arguments import require_choice
 from longirt.errors import LongirtError, LongirtWarning
-from longirt.model.options import require_choice
 from longirt.results.fitted import Fitted
 from longirt.results.option_slopes import Ranked, ranked_items
 from longirt.results.ranking import ranking_table

@@ -1,13 +1,12 @@
 """Linear models of the total score on the rows of an item fit: with its formula, as an MMRM, and as an ANCOVA."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from longirt.data.scores import total_scores
-from longirt.data.table import shown
 from longirt.errors import LongirtError
 from longirt.formula.expressions import Expression
 from longirt.formula.grouping import varies_within
@@ -19,6 +18,7 @@ from longirt.model.options import Options
 from longirt.results.fitted import Fitted
 from longirt.results.grids import FEW_VALUES, enrolled
 from longirt.results.refit import fit_model
+from longirt.wording import shown
 
 
 def mixed_model(fit: Fitted, score: str | None = None) -> Fitted:
@@ -86,11 +86,8 @@ def repeated_time(fit: Fitted) -> str:
 
 
 def _totals(fit: Fitted, score: str) -> np.ndarray:
-    recipe, rows = fit.recipe, fit.design.rows
-    if recipe.responses == "score" or recipe.coding is None:
-        return rows.score
-    visit = enrolled(fit)[recipe.time].to_numpy() if recipe.time else None
-    return total_scores(rows.codes, recipe.coding, score=score, visit=visit)
+    visit = enrolled(fit)[fit.recipe.time].to_numpy() if fit.recipe.time else None
+    return replace(fit.outcome, score=score).row_totals(fit.design.rows, visit)
 
 
 def _reml(fit: Fitted, frame: pd.DataFrame, totals: np.ndarray, terms: str, **roles: Any) -> Fitted:

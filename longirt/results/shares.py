@@ -8,13 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from longirt.arguments import require_number
+from longirt.data.coding import Coding
+from longirt.data.scores import points_table
 from longirt.engines.totals import passing_shares
 from longirt.errors import LongirtError
 from longirt.model.parameters import Parameters
 from longirt.model.predictor import Data
-from longirt.results.expected import ByDraw, point_values
+from longirt.results.expected import ByDraw
 from longirt.results.fitted import Fitted
-from longirt.results.grids import Population, require_number
+from longirt.results.grids import Population
 
 ByRows = Callable[[Parameters, np.ndarray], np.ndarray]  # draws and rows [visit, person] -> share [draw]
 
@@ -46,7 +49,7 @@ def share(fit: Fitted, persons: Population, cut_off: CutOff, baseline: np.ndarra
     )
     visits = np.stack([persons.row, persons.row[baseline]][: len(cut_off.weights)], axis=1)  # [grid row, visit, person]
     at_row = (
-        _of_scores(fit, data, cut_off) if fit.recipe.responses == "score" else _of_items(fit, data, cut_off, typical)
+        _of_normal(fit, data, cut_off) if fit.structure.family.is_normal else _of_items(fit, data, cut_off, typical)
     )
 
     def shares(draws: Parameters) -> np.ndarray:
@@ -75,12 +78,11 @@ def _common_step(values: np.ndarray) -> float:
     return gcd(*(value.numerator for value in fractions)) / lcm(*(value.denominator for value in fractions))
 
 
-def _lattice(fit: Fitted) -> tuple[np.ndarray, float, float]:
+def _lattice(coding: Coding, score: str) -> tuple[np.ndarray, float, float]:
     """What each answer adds in steps [item, category], the lowest total, and the step."""
-    assert fit.recipe.coding is not None
-    values, points = point_values(fit), fit.recipe.coding.n_categories
-    least = np.array([row[:count].min() for row, count in zip(values, points, strict=True)])
-    above = (values - least[:, None]) * (np.arange(values.shape[1]) < np.array(points)[:, None])
+    values = points_table(coding, score)
+    least = values.min(1, where=coding.exists, initial=np.inf)
+    above = (values - least[:, None]) * coding.exists
     step = _common_step(above)
     return np.rint(above / step).astype(int), least.sum(), step
 
@@ -88,7 +90,7 @@ def _lattice(fit: Fitted) -> tuple[np.ndarray, float, float]:
 def _continuity_bound(fit: Fitted, cut_off: CutOff) -> float:
     """A score moves in steps and its model is continuous, so the bound lies half way between passing and failing."""
     if fit.recipe.coding is not None:
-        _, least, step = _lattice(fit)
+        _, least, step = _lattice(fit.recipe.coding, fit.recipe.score)
     elif (fit.design.rows.score[fit.design.answered] % 1 == 0).all():
         least, step = 0.0, 1.0
     else:
@@ -97,7 +99,7 @@ def _continuity_bound(fit: Fitted, cut_off: CutOff) -> float:
     return origin + step * (np.ceil((cut_off.bound - origin) / step - _SLACK) - 0.5)
 
 
-def _of_scores(fit: Fitted, data: Data, cut_off: CutOff) -> ByRows:
+def _of_normal(fit: Fitted, data: Data, cut_off: CutOff) -> ByRows:
     """A weighted sum of scores is normal."""
     weights, bound = np.array(cut_off.weights), _continuity_bound(fit, cut_off)
 
@@ -118,7 +120,7 @@ def _of_items(fit: Fitted, data: Data, cut_off: CutOff, typical: bool) -> ByRows
     """The share at the fit's centre takes every set of points. A draw takes one set, for its difference from there."""
     from scipy.stats import qmc
 
-    structure, centre = fit.specification.structure, _with_one_factor(fit.estimate.point.take(None))
+    structure, centre = fit.structure, _with_one_factor(fit.estimate.point.take(None))
     steps, passes = _passing_totals(fit, cut_off)
     n_normals = data.person_design.shape[1] + len(cut_off.weights) + 1
     uniform = qmc.Sobol(1 + n_normals, rng=0).random(_SETS * _POINTS).reshape(_SETS, _POINTS, -1)
@@ -145,7 +147,7 @@ def _of_items(fit: Fitted, data: Data, cut_off: CutOff, typical: bool) -> ByRows
 
 def _passing_totals(fit: Fitted, cut_off: CutOff) -> tuple[np.ndarray, np.ndarray]:
     """Each answer's steps as marks [item, category, step], and which totals pass."""
-    steps, least, step = _lattice(fit)
+    steps, least, step = _lattice(fit.outcome.item_coding(), fit.recipe.score)
     if (n_totals := steps.max(1).sum() + 1) > MAX_TOTALS:
         raise LongirtError(
             f"The total has {n_totals:,} possible values, and shares allow {MAX_TOTALS:,}. Use model='score' for them."

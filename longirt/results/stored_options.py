@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from longirt.arguments import require_choice
 from longirt.errors import LongirtWarning
 from longirt.formula.levels import plain
-from longirt.model.options import Options, require_choice
+from longirt.model.options import Options
 
 # NumPyro's distributions, with the attributes that their constructors take back.
 _DISTRIBUTIONS = {

@@ -1,23 +1,21 @@
 """Each person's trait at each visit."""
 
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from longirt.data.table import as_frame
-from longirt.engines.latent import Latents, Moments, Persons, mixture
+from longirt.data.table import whole_if_possible
+from longirt.engines.latent import Latents, Persons
+from longirt.engines.moments import Moments
 from longirt.errors import LongirtError
 from longirt.formula.design import Design
 from longirt.model.parameters import Parameters
+from longirt.model.specification import LOGITS, POINTS
 from longirt.results.fitted import Fitted
+from longirt.results.over_draws import LEVEL, moment_columns, over_draws
 
-_WORK = 300_000  # responses times parameter draws; the more data, the less the parameters' uncertainty matters
-_MIN_DRAWS, _MAX_DRAWS = 4, 64
-_SCALE_COST = 8  # persons' scales are one more dimension to integrate
 _MIN_RELIABILITY = 0.2
-LEVEL = 1  # of the integration rule
 
 
 class Scored(NamedTuple):
@@ -51,7 +49,7 @@ def traits(fit: Fitted, new: Any = None, *, t_scores: bool = False) -> pd.DataFr
 
 
 def _scale_warning(fit: Fitted, design: Design) -> str | None:
-    persons = Persons(fit.specification.structure, fit.specification.data(design.rows))
+    persons = Persons(fit.structure, fit.specification.data(design.rows))
     log_scale = persons.latents(fit.estimate.point, fit.specification.scaling.person, LEVEL).log_scale
     assert log_scale is not None
     answered = np.unique(persons.data.person[persons.data.observed.any(1)])
@@ -83,7 +81,8 @@ def on_input_rows(design: Design, columns: dict[str, np.ndarray]) -> pd.DataFram
     table.index = design.frame.index
     for role in (design.recipe.time, design.recipe.person):
         if role in design.frame and role not in table:
-            table.insert(0, role, design.frame[role].array)
+            column = design.frame[role]
+            table.insert(0, role, (whole_if_possible(column) if column.dtype == float else column).array)
     return table
 
 
@@ -91,8 +90,7 @@ def trait_scale(fit: Fitted, of: str) -> tuple[float, float]:
     """The origin and unit in which the trait is shown."""
     if of != "t_scores":
         return 0.0, 1.0
-    in_logits = fit.specification.structure.effects_on_offset or len(fit.recipe.items) == 1
-    if fit.recipe.responses == "score" or (in_logits and fit.options.anchors is None):
+    if fit.specification.trait_unit in (POINTS, LOGITS):
         raise LongirtError(
             "T-scores need a trait in standard deviations, and this model's is in points or logits. Fit "
             "model='graded' with anchors=."
@@ -100,42 +98,9 @@ def trait_scale(fit: Fitted, of: str) -> tuple[float, float]:
     return 50.0, 10.0
 
 
-def moment_columns(moments: Moments, origin: Any = 0.0, unit: Any = 1.0) -> dict[str, np.ndarray]:
-    mean, lower, upper = (origin + unit * at for at in (moments.mean, moments.quantile(0.025), moments.quantile(0.975)))
-    return {"estimate": mean, "se": unit * np.sqrt(moments.variance), "lower": lower, "upper": upper}
-
-
 def score(fit: Fitted, new: Any = None) -> Scored:
     """The latent variables' posterior moments, averaged over the parameters' draws."""
-    design = fit.design if new is None else Design.from_recipe(fit.recipe, as_frame(new))
-    persons = Persons(fit.specification.structure, fit.specification.data(design.rows))
+    design = fit.design_for(new)
+    persons = Persons(fit.structure, fit.specification.data(design.rows))
     latents = over_draws(fit, lambda draw: persons.latents(draw, fit.specification.scaling.person, LEVEL))
     return Scored(design, Latents(*latents), persons.numbers)
-
-
-def over_draws(fit: Fitted, given: Callable[[Parameters], Sequence[Any]], cost: float = 1.0) -> list[Any]:
-    """Moments (or None) given the parameters, mixed over some draws: the fewer, the higher the relative `cost`."""
-
-    def mixed(draws: np.ndarray) -> list[Any]:  # by halves, so that few results are held at once
-        if len(draws) == 1:
-            return list(given(fit.estimate.draws.take(draws[0])))
-        return [pair[0] and mixture(list(pair)) for pair in zip(*map(mixed, np.split(draws, 2)), strict=True)]
-
-    cost *= _SCALE_COST if fit.specification.structure.has_scale else 1
-    affordable = np.clip(_WORK / cost / fit.sizes.responses, _MIN_DRAWS, min(_MAX_DRAWS, fit.n_draws))
-    chosen, draws = fit.some_draws(2 ** int(np.log2(affordable))), fit.estimate.draws
-    found = mixed(chosen)
-    if fit.estimate.loglik is not None:  # as other software does, centre on the value at the maximum
-        return [part and part._replace(mean=at.mean) for part, at in zip(found, given(fit.estimate.point), strict=True)]
-    # The chosen draws are off centre by a known amount, and taking it out leaves little Monte Carlo error.
-    parts = zip(found, given(_centre(draws)), given(_centre(draws.take(chosen))), strict=True)
-    return [part and part._replace(mean=part.mean + whole.mean - few.mean) for part, whole, few in parts]
-
-
-def _centre(draws: Parameters) -> Parameters:
-    """The mean draw. Roots of variances have free signs, so their squares are averaged."""
-    roots = {name: np.sqrt((getattr(draws, name) ** 2).mean(0)) for name in ("visit_sd", "scale_sd")}
-    for name in ("person_factor", "group_factor"):
-        root: Any = np.linalg.qr(np.hstack(getattr(draws, name)).T, mode="r")
-        roots[name] = root.T / np.sqrt(len(draws.item))
-    return Parameters(*(field.mean(0) for field in draws))._replace(**roots)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from longirt.arguments import require_number
 from longirt.errors import LongirtError
-from longirt.results.grids import require_number
 
 
 @dataclass(frozen=True)

@@ -8,26 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from longirt.arguments import require_number
 from longirt.data.answers import as_list
-from longirt.data.table import listed
 from longirt.errors import LongirtError
 from longirt.formula.text import quoted, split
 from longirt.model.options import Options
 from longirt.model.parameters import Parameters, flatten
 from longirt.model.specification import Specification
 from longirt.results.fitted import Fitted
-from longirt.results.grids import enrolled, observed_values, require_number, visit_order
+from longirt.results.grids import enrolled, first_visits, observed_values
 from longirt.study.dropout import Dropout
-from longirt.study.simulate import (
-    DEMO_FORMULA,
-    DEMO_TRUTH,
-    new_responses,
-    schedule,
-    score_column,
-    simulate_from,
-    stated_model,
-    totals,
-)
+from longirt.study.simulate import DEMO_FORMULA, DEMO_TRUTH, new_responses, schedule, simulate_from
+from longirt.study.stated_model import stated_model
+from longirt.wording import listed
 
 _ADDED_ARM = "treated"
 _CALIBRATION_PERSONS = 100_000  # sets an effect to within about 0.01 points
@@ -76,16 +69,15 @@ class Plan:
     def on_totals(self, data: pd.DataFrame) -> tuple[str, pd.DataFrame, Options]:
         """The formula, table and options of a trial's analysis as a score."""
         recipe, roles = self.specification.recipe, self.options
-        name = score_column(recipe)
-        if recipe.responses != "score" and recipe.coding is not None:
-            data = data.assign(**{name: totals(recipe, recipe.coding.encode(data))})
+        name = recipe.total_column
+        if recipe.has_items:
+            data = data.assign(**{name: recipe.outcome.totals(recipe.outcome.read(data)[0])})
         options = Options("score", roles.person, roles.time, roles.arm, randomized=True)
         return f"{quoted(name)} ~{split(self.formula, '~')[2]}", data, options
 
     def analysis(self, data: pd.DataFrame) -> tuple[str, pd.DataFrame, Options]:
         """The same for the source's own model."""
-        is_score = self.specification.recipe.responses == "score"
-        return self.on_totals(data) if is_score else (self.formula, data, self.options)
+        return (self.formula, data, self.options) if self.specification.recipe.has_items else self.on_totals(data)
 
     def identity(self) -> Any:
         """Equal for plans that give the same trials and analyses."""
@@ -117,9 +109,7 @@ def _from_fit(fit: Fitted, visits: Any) -> Plan:
     time, arm = recipe.require("time"), recipe.arm or "arm"
     visits = _checked_visits(observed_values(fit, time, "visits=...") if visits is None else visits, fit.specification)
     frame, arms = enrolled(fit), observed_values(fit, arm, "two arms, ...")[:2] if arm in recipe.variables else []
-    order = np.argsort(visit_order(fit, frame), kind="stable")
-    first = order[np.unique(fit.design.rows.person[order], return_index=True)[1]]
-    profiles = frame.iloc[first][[name for name in recipe.variables if name not in (time, arm)]]
+    profiles = frame.iloc[first_visits(fit)][[name for name in recipe.variables if name not in (time, arm)]]
     options = replace(fit.options, time=time, arm=arm, priors=None)
     return Plan(fit.specification, fit.estimate.point, profiles, visits, arms, recipe.formula, options)
 
@@ -183,7 +173,7 @@ def _shift_for(plan: Plan, visit: Any, effect: float) -> float:
     @cache
     def mean(shift: float) -> float:
         responses = new_responses(specification.structure, plan.parameters, data, np.random.default_rng(1), shift)
-        return totals(recipe, responses).mean()
+        return recipe.outcome.totals(responses).mean()
 
     target = mean(0.0) + effect
     for far in np.sign(effect) * 2.0 ** np.arange(_DOUBLINGS):

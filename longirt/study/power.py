@@ -10,13 +10,13 @@ import pandas as pd
 from joblib import Parallel, delayed
 from tqdm.auto import tqdm
 
+from longirt.arguments import require_number
 from longirt.data.answers import as_list
 from longirt.errors import LongirtError
 from longirt.model.build import build_model, checked_design
-from longirt.model.options import Options, require_choice
-from longirt.results.beside_scores import ANALYSES, compare_with_scores
+from longirt.model.options import Options
+from longirt.results.beside_scores import chosen_analyses, compare_with_scores
 from longirt.results.fitted import Fitted
-from longirt.results.grids import require_number
 from longirt.results.refit import fit_model
 from longirt.study.dropout import Dropout
 from longirt.study.journal import Journal
@@ -69,7 +69,7 @@ def power(
     """
     sizes = _checked_run(persons, alpha, replications, seed, n_jobs)
     plan = planned(source, visits, effect, Dropout(dropout, dropout_odds), truth)
-    names = _checked_analyses(plan, analyses)
+    names = chosen_analyses(plan.specification.recipe, analyses, ("items", "mixed", "MMRM"))
     checked_design(*plan.analysis(plan.trial(_TRIAL_RUN, np.random.default_rng(seed))))
     journal, wanted = Journal(file, (plan.identity(), names, int(seed))), list(product(range(replications), sizes))
     done = {(entry[0]["replication"], entry[0]["persons"]) for entry in journal.entries}
@@ -114,24 +114,15 @@ def _failed(reason: str) -> dict[str, Any]:
     return dict.fromkeys(_NUMBERS, np.nan) | {"failure": reason}
 
 
-def _checked_analyses(plan: Plan, analyses: Any) -> list[str]:
-    known = [name for name in ANALYSES if name != "items" or plan.specification.recipe.responses != "score"]
-    names = [name for name in ("items", "mixed", "MMRM") if name in known] if analyses is None else as_list(analyses)
-    for name in names or [""]:
-        require_choice("analyses", name, known)
-    return list(dict.fromkeys(names))
-
-
 def _checked_run(persons: Any, alpha: Any, replications: Any, seed: Any, n_jobs: Any) -> list[int]:
     """The sample sizes in order."""
     require_number("alpha", alpha)
     if not 0 < alpha < 0.5:
         raise LongirtError(f"alpha={alpha!r} must be between 0 and 0.5, such as 0.05.")
-    limits = [("persons", size, 6, MAX_PERSONS) for size in as_list(persons) or [None]]
-    limits += [("replications", replications, 1, MAX_REPLICATIONS), ("seed", seed, 0, 2**64)]
-    for name, value, least, most in limits:
-        if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-            raise LongirtError(f"{name}={value!r} must be a whole number from {least} to {most:,}.")
+    for size in as_list(persons) or [None]:
+        require_number("persons", size, 6, MAX_PERSONS, whole=True)
+    require_number("replications", replications, 1, MAX_REPLICATIONS, whole=True)
+    require_number("seed", seed, 0, whole=True)
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise LongirtError(f"n_jobs={n_jobs!r} must be a number of workers, or -1 for one on each core.")
     return sorted({int(size) for size in as_list(persons)})

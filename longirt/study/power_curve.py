@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtri, log_ndtr, ndtri
 
+from longirt.arguments import require_number
 from longirt.errors import LongirtError
-from longirt.results.grids import require_number
 
 _CANDIDATES = np.unique(2 * np.ceil(np.geomspace(1, 500_000, 8000)))  # even sample sizes
 

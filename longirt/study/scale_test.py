@@ -1,17 +1,16 @@
 """Do persons differ in scale? A parametric bootstrap of a statistic that needs no IREM refit."""
 
-import numbers
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from longirt.arguments import require_number, require_seed
 from longirt.engines.generate import draw_predictor, responses_at
 from longirt.engines.grid import marginal_for
 from longirt.engines.mode import posterior_mode
 from longirt.engines.objective import Mode, Objective
-from longirt.errors import LongirtError
 from longirt.model.build import Model, build_model
 from longirt.model.predictor import Data, Structure
 from longirt.results.entries import entries
@@ -54,8 +53,8 @@ def scale_test(fit: Fitted, replicates: int = 199, *, seed: int | None = 0, prog
         progress: Show a progress bar on standard error.
     """
     require_scale(fit, "scale_test")
-    if not isinstance(replicates, numbers.Integral) or replicates < 19:
-        raise LongirtError(f"replicates={replicates!r} must be a whole number of at least 19, to allow p = 0.05.")
+    require_number("replicates", replicates, 19, whole=True)  # fewer cannot reach p = 0.05
+    require_seed(seed)
     model = build_model(fit.design, replace(fit.options, priors=None), bayesian=True)
     p_value, statistic, simulated = bootstrap(model, replicates, np.random.default_rng(seed), progress)
     spread = entries(fit).loc["scale_spread", COLUMNS].astype(float)

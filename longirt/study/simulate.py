@@ -1,27 +1,21 @@
 """Simulated data with known parameters, from the code that fits them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from longirt.data.scores import total_scores
-from longirt.data.table import as_frame
+from longirt.arguments import require_number, require_seed
+from longirt.data.table import as_frame, with_columns
 from longirt.engines.generate import draw_predictor, responses_at
 from longirt.errors import LongirtError
-from longirt.formula.design import build_design
-from longirt.formula.recipe import Recipe
-from longirt.formula.syntax import parse_formula
-from longirt.model.named import MODELS, NamedModel
-from longirt.model.options import require_choice
 from longirt.model.parameters import Parameters
 from longirt.model.predictor import Data, Structure
-from longirt.model.scaling import Scaling
 from longirt.model.specification import Specification
-from longirt.model.stated import Stated
 from longirt.results.fitted import Fitted
 from longirt.study.dropout import Dropout
+from longirt.study.stated_model import stated_model
 
 DEMO_FORMULA = "phq1:phq9 ~ week * arm + (1 + week | id)"
 DEMO_TRUTH: dict[str, Any] = {
@@ -41,8 +35,9 @@ def schedule(
     time: str = "week",
 ) -> pd.DataFrame:
     """A balanced table with the columns `id`, `arm` and `time`: every person at every visit, arms in turn."""
-    if persons < 1 or not len(visits) or not len(arms):
-        raise LongirtError("A schedule needs at least one person, one visit and one arm.")
+    require_number("persons", persons, 1, whole=True)
+    if not len(visits) or not len(arms):
+        raise LongirtError("A schedule needs at least one visit and one arm.")
     person = np.repeat(np.arange(persons), len(visits))
     arm = pd.Categorical.from_codes(person % len(arms), list(arms))
     return pd.DataFrame({"id": person + 1, "arm": arm, time: np.tile(visits, persons)})
@@ -78,6 +73,7 @@ def simulate(
             number. The family's own are `discrimination` [item] and `threshold` [item, cut] or [cut], or for scores
             `residual_sd`.
     """
+    require_seed(seed)
     rng, leaving = np.random.default_rng(seed), Dropout(dropout, dropout_odds)
     if isinstance(source, Fitted):
         if truth:
@@ -102,15 +98,12 @@ def simulate_from(
     recipe = specification.recipe
     data = specification.data(recipe.predictors(frame))
     responses = new_responses(specification.structure, parameters, data, rng, shift)
-    if recipe.responses != "score" and recipe.coding is not None:
-        columns = recipe.coding.decode(responses)
-    else:
-        columns = pd.DataFrame({score_column(recipe): responses[:, 0]})
+    columns = recipe.outcome.columns(responses, recipe.total_column)
     if dropout and dropout.share:
         time = pd.factorize(frame[recipe.time], sort=True)[0] if recipe.time in frame else np.arange(len(frame))
-        total = totals(recipe, responses) if dropout.odds != 1 else np.zeros(len(frame))
+        total = recipe.outcome.totals(responses) if dropout.odds != 1 else np.zeros(len(frame))
         columns = columns[~dropout.gone(data.person, time, total, rng)].reindex(columns.index)
-    return frame.assign(**{name: column.array for name, column in columns.items()})
+    return with_columns(frame, columns)
 
 
 def new_responses(
@@ -122,77 +115,4 @@ def new_responses(
     residuals = rng.standard_normal((data.group_level.max(initial=0) + 1, len(parameters.group_factor)))
     parameters = parameters._replace(group_effect=residuals @ parameters.group_factor.T)
     at = draw_predictor(structure, parameters, data, rng)
-    part = "offset" if structure.effects_on_offset else "trait"
-    return responses_at(structure, parameters, data, at._replace(**{part: getattr(at, part) + shift}), rng)
-
-
-def totals(recipe: Recipe, responses: np.ndarray) -> np.ndarray:
-    if recipe.responses == "score" or recipe.coding is None:
-        return responses[:, 0]
-    return total_scores(responses, recipe.coding, score=recipe.score)
-
-
-def score_column(recipe: Recipe) -> str:
-    return recipe.items[0] if len(recipe.items) == 1 else "score" + "_" * ("score" in recipe.variables)
-
-
-def stated_model(
-    formula: str, frame: pd.DataFrame, model: str, person_scale: str | None, truth: Mapping[str, Any]
-) -> tuple[Specification, Parameters]:
-    """A model in the user's own units: no whitening, and no rule for the trait's unit."""
-    require_choice("model", model, MODELS)
-    named, stated, items = MODELS[model], Stated(truth), parse_formula(formula).items
-    table, n_categories = named.family.table(stated, len(items))
-    recipe = _recipe(formula, frame, items, n_categories, named, person_scale, truth.get("key"))
-    if named.family.responses == "options":
-        stated.numbers("key", (len(items),), 0)
-    terms, on_offset = recipe.fixed_names, named.per_item_effects
-    coef, item_coef = stated.by_term("coef", terms), stated.by_term("item_coef", terms, (len(table),))
-    item_terms = slice(len(terms) if on_offset or "item_coef" in stated else 0)
-    is_whole_trait = not recipe.person_names and len(table) > 1
-    group_sd = stated.numbers("group_sd", (sum(len(group.names) for group in recipe.groups),))
-    scale_terms = ("Intercept", *recipe.scale_names)
-    parameters = Parameters(
-        coef=coef * (not on_offset),
-        person_factor=_person_factor(stated, len(recipe.person_names)),
-        visit_sd=np.array(1.0) if on_offset else stated.numbers("visit_sd", (), float(is_whole_trait)),
-        group_factor=np.diag(group_sd),
-        group_effect=np.zeros((1, len(group_sd))),
-        scale_coef=stated.by_term("scale_coef", scale_terms) if named.has_scale else np.zeros(len(scale_terms)),
-        scale_sd=stated.numbers("scale_sd", (), 1.0) if named.has_scale else np.array(0.0),
-        item=np.hstack([table, (item_coef.T + coef * on_offset)[:, item_terms]]),
-    )
-    stated.require_all_used()
-    fixed, person, group, scale = map(np.eye, map(len, (terms, recipe.person_names, group_sd, scale_terms)))
-    scaling = Scaling(fixed, person, group, fixed[:, item_terms], scale)
-    structure = Structure(named.family, on_offset, True, named.has_scale)
-    return Specification(model, recipe, structure, scaling, True, recipe.responses == "score"), parameters
-
-
-def _recipe(
-    formula: str,
-    frame: pd.DataFrame,
-    items: Sequence[str],
-    n_categories: list[int],
-    named: NamedModel,
-    person_scale: str | None,
-    key: Any,
-) -> Recipe:
-    """The design is checked as for a fit, on placeholder responses that run through the categories from 0."""
-    if named.family.responses == "score":
-        if len(items) > 1:
-            raise LongirtError("A score is simulated as one column. Put one name on the left of the formula.")
-        return build_design(formula, frame.assign(**{items[0]: np.arange(len(frame)) + 0.5}), responses="score").recipe
-    categories = {item: list(range(count)) for item, count in zip(items, n_categories, strict=True)}
-    filled = frame.assign(**{item: np.arange(len(frame)) % len(codes) for item, codes in categories.items()})
-    options = {"categories": categories, "person_scale": person_scale, "key": key, "allow_constant": True}
-    return build_design(formula, filled, responses=named.family.responses, **options).recipe
-
-
-def _person_factor(stated: Stated, n_effects: int) -> np.ndarray:
-    correlation = stated.numbers("person_corr", (n_effects, n_effects), 0.0)
-    np.fill_diagonal(correlation, 1.0)
-    values, vectors = np.linalg.eigh(correlation)
-    if (values < -1e-9).any() or not np.allclose(correlation, correlation.T):
-        raise LongirtError("person_corr= is no correlation matrix: it must be symmetric and positive semidefinite.")
-    return stated.numbers("person_sd", (n_effects,))[:, None] * vectors * np.sqrt(values.clip(0))
+    return responses_at(structure, parameters, data, at.shifted(shift), rng)

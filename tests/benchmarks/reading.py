@@ -13,7 +13,7 @@ import pandas as pd
 
 from longirt.data.coding import code_responses
 from longirt.data.files import read
-from longirt.data.layouts import from_long
+from longirt.data.long import from_long
 
 ITEMS = [f"q{number}" for number in range(1, 21)]
 N_VISITS = 10

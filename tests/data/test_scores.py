@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from longirt import LongirtError
 from longirt.data.coding import code_responses
-from longirt.data.scores import continuous_totals, numeric_column, total_scores
+from longirt.data.scores import code_for_totals, frame_totals, numeric_column, total_scores
 
 
 def totals(frame, score="sum", visit=None, **options):
@@ -45,10 +45,10 @@ def test_sums_need_aligned_items_and_options_need_a_key():
 @pytest.mark.parametrize("categories", [None, range(4)])
 def test_fractions_count_as_they_are(categories):
     frame = pd.DataFrame({"a": [0, 1, 2.5, 3, -9.9], "b": ["0", "1.25", "2", "3", "1"]})
-    found = continuous_totals(frame, ["a", "b"], reverse="a", missing=-9.9, categories=categories)
-    assert_allclose(found, [3, 3.25, 2.5, 3, 2])
+    coding = code_for_totals(frame, ["a", "b"], reverse="a", missing=-9.9, categories=categories)
+    assert_allclose(frame_totals(frame, coding), [3, 3.25, 2.5, 3, 2])
     with pytest.raises(LongirtError, match="99"):
-        continuous_totals(frame.replace(-9.9, 99), ["a", "b"], categories=categories)
+        code_for_totals(frame.replace(-9.9, 99), ["a", "b"], categories=categories)
 
 
 def test_one_column_as_it_is():

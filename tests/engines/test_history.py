@@ -6,7 +6,7 @@ import longirt
 from longirt.engines.history import draw_given_earlier, follow
 from longirt.engines.marginal import Marginal
 from longirt.model.specification import by_person
-from longirt.study.simulate import stated_model
+from longirt.study.stated_model import stated_model
 from tests import simulated
 
 N_DRAWS = 4000
@@ -29,7 +29,7 @@ def assert_draws_have(draws, mean, sd):
 @pytest.mark.parametrize("model", ["graded", "liu-hedeker", "irem", "nominal"])
 def test_one_step_likelihoods_multiply_to_the_marginal_likelihood(model):
     fit = simulated.fitted(model)
-    structure, point = fit.specification.structure, fit.estimate.point
+    structure, point = fit.structure, fit.estimate.point
     data, order, _ = by_person(fit.specification.data(fit.design.rows))
     found = np.zeros(fit.sizes.persons)
     for visits in follow(structure, point, data, fit.design.frame["week"].to_numpy()[order]):

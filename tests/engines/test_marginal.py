@@ -9,7 +9,7 @@ from tests.simulated import TRUTH, fitted, trial
 
 
 def marginal_of(fit):
-    return Marginal(fit.specification.structure, by_person(fit.specification.data(fit.design.rows))[0])
+    return Marginal(fit.structure, by_person(fit.specification.data(fit.design.rows))[0])
 
 
 @pytest.mark.parametrize("model", TRUTH)

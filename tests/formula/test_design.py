@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from longirt import LongirtError, LongirtWarning
-from longirt.formula.design import Design, Recipe, build_design
+from longirt.formula.design import Design, build_design
+from longirt.formula.recipe import Recipe
 
 ITEMS = ["q1", "q2", "q3", "q4"]
 GROWTH = "week * arm + (1 + week | id)"
@@ -170,7 +171,7 @@ def test_gaps_leave_rows_out_with_one_warning(trial):
         50: "no responses",
     }
     assert (len(design.frame), design.position[~design.answered].tolist()) == (160, [50])
-    assert_same(design.rows.take(design.answered), build(terms, trial.drop([3, 9, 20, 30, 50])).rows)
+    assert_same(design.used, build(terms, trial.drop([3, 9, 20, 30, 50])).rows)
 
 
 @pytest.mark.parametrize("time", ["visit", "C(week)", "bs(week, df=3)"])

@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from longirt import LongirtError
-from longirt.formula.design import Design, Recipe, build_design
+from longirt.formula.design import Design, build_design
+from longirt.formula.recipe import Recipe
 
 TERMS = [
     "week * arm + age",

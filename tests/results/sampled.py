@@ -12,7 +12,7 @@ from longirt.formula.design import Design
 from longirt.model.options import Options
 from longirt.model.parameters import Parameters, flatten, unflatten
 from longirt.results.fitted import Sizes
-from longirt.study.simulate import stated_model
+from longirt.study.stated_model import stated_model
 from tests.brute_force import item_probabilities, value
 
 

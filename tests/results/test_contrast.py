@@ -181,7 +181,7 @@ def test_time_as_the_variable_gives_each_arms_change():
         ({"of": "items"}, "score model has no items"),
         ({"of": "t_scores"}, "T-scores need"),
         ({"at_least": 5, "fall": 0.5}, "one of at_least"),
-        ({"at_least": "ten"}, "one finite number"),
+        ({"at_least": "ten"}, "a finite number"),
         ({"fall": 50}, "fraction"),
     ],
 )

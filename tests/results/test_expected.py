@@ -9,7 +9,7 @@ from scipy.special import expit, softmax
 
 import longirt
 from longirt.model.predictor import Predictor
-from longirt.results.expected import expectation, item_points
+from longirt.results.expected import expectation, expected_totals
 from longirt.results.grids import population
 from tests.results.sampled import stated_fit
 from tests.simulated import CUTS, SLOPES
@@ -94,5 +94,5 @@ def test_shifting_chosen_persons_and_points_at_a_predictor():
     persons, shift = population(fit, WEEK), 1.5 * (age > 0.5)
     exact = graded_total(0.9 * age - 0.8 + shift, np.sqrt(0.61), slopes, CUTS).mean()
     assert fit.interval(expectation(fit, persons, shift=shift)).estimate.item() == pytest.approx(exact, abs=EXACT)
-    points = item_points(fit, fit.estimate.point, persons.data, Predictor(age, None, None))
-    np.testing.assert_allclose(points, expit(np.outer(age, slopes)[..., None] - CUTS).sum(-1))
+    points = expected_totals(fit, fit.estimate.point, persons.data, Predictor(age, None, None))
+    np.testing.assert_allclose(points, expit(np.outer(age, slopes)[..., None] - CUTS).sum((1, 2)))

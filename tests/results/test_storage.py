@@ -39,7 +39,7 @@ def test_a_loaded_fit_is_the_fit(tmp_path, model, method):
     for field in fields(fit.estimate):
         np.testing.assert_equal(getattr(again.estimate, field.name), getattr(fit.estimate, field.name), field.name)
     np.testing.assert_equal(vars(again.design.rows), vars(fit.design.rows))
-    assert again.specification.structure == fit.specification.structure
+    assert again.specification.structure == fit.structure
     assert (again.recipe, again.options, repr(again)) == (fit.recipe, fit.options, repr(fit))
     xr.testing.assert_equal(xr.load_dataset(tmp_path / "fit.nc"), fit.posterior)
 

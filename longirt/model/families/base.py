@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from longirt.formula.outcome import Responses
 from longirt.model.layout import Prior, Sites
 from longirt.model.parameters import Array
 from longirt.model.stated import Stated
@@ -63,7 +64,9 @@ class Origin(NamedTuple):
 class Family(ABC):
     """A response distribution. An item's parameters are one row of a table, as wide as the widest item needs."""
 
-    responses: ClassVar[Literal["ordered", "options", "score"]] = "ordered"
+    responses: ClassVar[Responses] = "ordered"
+    # The response is normal about the trait, with the item's first parameter as its SD, so integrals are closed forms.
+    is_normal: ClassVar[bool] = False
 
     @abstractmethod
     def width(self, n_categories: int) -> int:
@@ -88,6 +91,10 @@ class Family(ABC):
     @abstractmethod
     def table(self, stated: Stated, n_items: int) -> tuple[np.ndarray, list[int]]:
         """The reverse of `report`, for simulation: the item table, and each item's number of categories."""
+
+    def contains(self, other: "Family") -> bool:
+        """Whether the other family's items, without effects of their own, are a special case of this one's."""
+        return other == self
 
     def points_up(self, item: np.ndarray, items: Items) -> bool:
         """Whether the trait runs the documented way: with the majority of items, and then with the first."""

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
+from longirt.formula.outcome import Responses
 from longirt.model.families.base import Family, Items, Origin, Reported
 from longirt.model.layout import Sites
 from longirt.model.parameters import Array
@@ -18,7 +19,8 @@ from longirt.model.stated import Stated
 class Gaussian(Family):
     """The score is one item, whose row is the residual SD."""
 
-    responses: ClassVar[Literal["ordered", "options", "score"]] = "score"
+    responses: ClassVar[Responses] = "score"
+    is_normal: ClassVar[bool] = True
 
     def width(self, n_categories: int) -> int:
         return 1

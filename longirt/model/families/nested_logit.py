@@ -1,13 +1,14 @@
 """A 2PL for choosing the key, and a nominal model among the other options (Suh and Bolt 2010)."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from longirt.errors import LongirtError
+from longirt.formula.outcome import Responses
 from longirt.model.families.base import FAR, Family, Items, Origin, Reported, declare_discriminations, log_softmax_at
 from longirt.model.families.nominal import declare_options, penalise_rare, report_options, stated_options
 from longirt.model.families.starts import guess_discriminations, guess_options, guess_thresholds
@@ -23,7 +24,7 @@ _RARE_SLOPE_SD = 15.0
 class NestedLogit(Family):
     """An item's row is the key's discrimination and threshold, the key itself, and then a nominal item's row."""
 
-    responses: ClassVar[Literal["ordered", "options", "score"]] = "options"
+    responses: ClassVar[Responses] = "options"
 
     def width(self, n_categories: int) -> int:
         return 3 + 2 * n_categories

@@ -1,13 +1,15 @@
 """Options with no order: P(c) is proportional to exp(a_c * (trait + offset) + d_c) (Bock 1972)."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import helmert
 
 from longirt.errors import LongirtError
+from longirt.formula.outcome import Responses
 from longirt.model.families.base import FAR, Family, Items, Origin, Reported, log_softmax_at, padded
+from longirt.model.families.partial_credit import PartialCredit
 from longirt.model.families.starts import guess_options
 from longirt.model.layout import Prior, Role, Sites
 from longirt.model.parameters import Array
@@ -21,7 +23,7 @@ _RARE_SLOPE_SD = 2.0
 class Nominal(Family):
     """An item's row is its options' slopes, then their intercepts. Both are centred within the item."""
 
-    responses: ClassVar[Literal["ordered", "options", "score"]] = "options"
+    responses: ClassVar[Responses] = "options"
 
     def width(self, n_categories: int) -> int:
         return 2 * n_categories
@@ -40,6 +42,9 @@ class Nominal(Family):
 
     def log_prob(self, response: Array, trait: Array, offset: Array, log_scale: Array | None, item: Array) -> Array:
         return log_softmax_at(response, item[: len(item) // 2], item[len(item) // 2 :], trait + offset)
+
+    def contains(self, other: Family) -> bool:
+        return other in (self, PartialCredit())
 
     def points_up(self, item: np.ndarray, items: Items) -> bool:
         """Towards the key. Without one, towards the end at which one option stands apart: slopes skew upwards.

@@ -1,21 +1,12 @@
-"""Checks of the numbers that users pass."""
+"""Numbers that users give for each person or item."""
 
-import math
-import numbers
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from longirt.data.table import listed
 from longirt.errors import LongirtError
-
-
-def require_within(name: str, value: Any, least: float, most: float = math.inf, *, whole: bool = False) -> None:
-    kind = numbers.Integral if whole else numbers.Real
-    if not (isinstance(value, kind) and least <= float(value) <= most and math.isfinite(value)):
-        limit = f"from {least:g} to {most:,.15g}" if most < math.inf else f"of at least {least:g}"
-        raise LongirtError(f"{name}={value!r} must be a {'whole ' * whole}number {limit}.")
+from longirt.wording import listed
 
 
 def numbers_by_id(name: str, values: Any, ids: pd.Index | None = None) -> pd.Series:
