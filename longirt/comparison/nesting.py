@@ -46,11 +46,15 @@ def _items_nested(small: Model, large: Model) -> bool:
     unconstrained = large.items.discrimination == "free" and not large.items.common_thresholds
     return (
         inner.has_scale == outer.has_scale
-        and np.allclose(*(model.specification.data(model.design.used).response for model in (small, large)), rtol=1e-12)
+        and np.allclose(_responses(small), _responses(large), rtol=1e-12)
         and (items.discrimination != "free" or large.items.discrimination == "free")
         and items.common_thresholds >= large.items.common_thresholds
         and (_anchors(large) == _anchors(small) or (unconstrained and _anchors(large) < _anchors(small)))
     )
+
+
+def _responses(model: Model) -> np.ndarray:
+    return model.design.recipe.outcome.modelled(model.design.used.codes, model.design.used.score)[0]
 
 
 def _anchors(model: Model) -> set[tuple[float, ...]]:

@@ -31,5 +31,6 @@ class Estimate:
     integration_error: float | None = None
     robust: bool = False  # the draws use the covariance that is clustered by person
     degrees_of_freedom: float = np.inf
+    widening: float = 1.0  # of intervals and draws, for variances that ignore what the fixed terms took
     tail_scale: np.ndarray | None = None  # [draw]: what each normal draw was stretched by
     satterthwaite: Satterthwaite | None = None

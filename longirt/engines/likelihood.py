@@ -38,6 +38,9 @@ def maximum_likelihood(
     if model.layout.has_role("ridge").any():
         entries["widen"] = spreads(model, found) / spreads(model, confined)
     steps, tail_scale = t_draws(len(root), n_draws or max(DEFAULT_DRAWS, 2 * len(root)), max(df, _MIN_TAIL_DF), seed)
+    # Maximum likelihood divides by the persons where it should by `df`. Undoing that is exact in a balanced design.
+    widening = 1.0 if robust or method == "reml" else float(np.sqrt(len(model.persons) / df))
+    steps, tail_scale = steps * widening, tail_scale * widening
     batches = [
         locate(mode.coordinates, mode.free + batch @ root.T)[0]
         for batch in np.array_split(steps, len(steps) // 200 + 1)
@@ -54,6 +57,7 @@ def maximum_likelihood(
         integration_error=error,
         robust=robust,
         degrees_of_freedom=df,
+        widening=widening,
         tail_scale=tail_scale,
         satterthwaite=None if robust else satterthwaite,
     )

@@ -164,7 +164,7 @@ class ScoreOutcome(Outcome):
         if self.scale is None:
             is_blank = not self.any_response(frame).any()
             return codes, np.full(len(frame), np.nan) if is_blank else numeric_column(
-                frame, *self.items, list(self.missing)
+                frame, self.items[0], list(self.missing)
             )
         visits = [pd.factorize(frame[name])[0] for name in times] if self.fractional or (codes < 0).any() else []
         for visit in visits or [None]:

@@ -154,7 +154,7 @@ def _differences(fit: Fitted, means: np.ndarray) -> dict[str, np.ndarray]:
     differences = _from_reference(means)
     found = interval(fit.estimate, differences[1:], differences[0])
     with np.errstate(invalid="ignore"):
-        tests = {"p": 2 * stdtr(found.df, -np.abs(found.estimate / found.se))}
+        tests = {"p": 2 * stdtr(found.df, -np.abs(found.estimate / found.scale))}
     if differences.shape[-1] > 1:
         deviations = normal_deviations(fit.estimate, differences[1:], differences[0])
         tests |= {"p_adjusted": holm(tests["p"]), "p_joint": _joint_p(found, deviations)[..., None]}
@@ -165,11 +165,11 @@ def _differences(fit: Fitted, means: np.ndarray) -> dict[str, np.ndarray]:
 
 def _joint_p(found: Interval, deviations: np.ndarray) -> np.ndarray:
     """Wald's test that all levels are equal, as an F test where the degrees of freedom are finite."""
-    se = np.where(found.se > 0, found.se, np.inf)
+    se, scale = np.where(found.se > 0, (found.se, found.scale), np.inf)
     standard = np.moveaxis(deviations / se, 0, -1)
     values, vectors = np.linalg.eigh(standard @ standard.swapaxes(-1, -2) / len(deviations))
     kept, df = values > _COLLINEAR, found.df.min(-1)
-    rotated = ((found.estimate / se)[..., None] * vectors).sum(-2)
+    rotated = ((found.estimate / scale)[..., None] * vectors).sum(-2)
     statistic, rank = (rotated**2 / np.where(kept, values, np.inf)).sum(-1), np.maximum(kept.sum(-1), 1)
     p = np.where(np.isfinite(df), fdtrc(rank, df, statistic / rank), chdtrc(rank, statistic))
     return np.where(kept.any(-1), p, np.nan)

@@ -52,5 +52,5 @@ def _add_robust(table: pd.DataFrame, already_robust: bool) -> None:
     table["understated"] = table["name"].eq("coef") & (ratio > _NOTABLE_RATIO) & beyond_noise
     # People have lasting habits on single items, which the model's errors for per-item effects do not know of.
     clustered = table["name"].eq("item_coef") & (ratio > 1)
-    for column in ("se", "lower", "upper"):
-        table.loc[clustered, column] = table.loc[clustered, f"robust_{column}"]
+    for column, wider in (("se", np.maximum), ("lower", np.minimum), ("upper", np.maximum)):
+        table[column] = table[column].mask(clustered, wider(table[column], table[f"robust_{column}"]))

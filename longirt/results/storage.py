@@ -39,7 +39,7 @@ _STRUCTURE = ("effects_on_offset", "has_visit_term", "has_scale")
 _SPECIFICATION = ("name", "has_intercept", "has_residual")
 _SIZES = ("persons", "rows", "responses")
 _ESTIMATE = ("method", "n_chains", "n_parameters", "converged", "robust")
-_ESTIMATE_NUMBERS = ("loglik", "integration_error", "degrees_of_freedom", "tail_scale")
+_ESTIMATE_NUMBERS = ("loglik", "integration_error", "degrees_of_freedom", "widening", "tail_scale")
 _DAMAGE = (OSError, LookupError, TypeError, ValueError, AttributeError, RuntimeError, AssertionError, MemoryError)
 
 

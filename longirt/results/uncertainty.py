@@ -16,6 +16,7 @@ class Interval(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
     df: np.ndarray  # of the t distribution behind a symmetric interval; infinite for a posterior
+    scale: np.ndarray  # of that distribution: `se`, widened after maximum likelihood
 
     def columns(self) -> dict[str, np.ndarray]:
         return {name: np.ravel(getattr(self, name)) for name in COLUMNS}
@@ -30,14 +31,16 @@ def interval(estimate: Estimate, values: np.ndarray, at_point: np.ndarray, *, bo
     with np.errstate(invalid="ignore"):  # thresholds of unused categories are infinite
         if estimate.tail_scale is None:
             lower, upper = np.quantile(values, [0.025, 0.975], axis=0)
-            return Interval(values.mean(0), values.std(0, ddof=1), lower, upper, np.full(values.shape[1:], np.inf))
+            se = values.std(0, ddof=1)
+            return Interval(values.mean(0), se, lower, upper, np.full(values.shape[1:], np.inf), se)
         spread = normal_deviations(estimate, values, at_point)
         se, df = np.sqrt((spread**2).mean(0)), degrees_of_freedom(estimate, spread)
+        scale = se * estimate.widening
         if bounded:
             lower, upper = np.quantile(values, [0.025, 0.975], axis=0)
-            return Interval(at_point, se, np.minimum(lower, at_point), np.maximum(upper, at_point), df)
-        half_width = stdtrit(df, 0.975) * se
-        return Interval(at_point, se, at_point - half_width, at_point + half_width, df)
+            return Interval(at_point, se, np.minimum(lower, at_point), np.maximum(upper, at_point), df, scale)
+        half_width = stdtrit(df, 0.975) * scale
+        return Interval(at_point, se, at_point - half_width, at_point + half_width, df, scale)
 
 
 def normal_deviations(estimate: Estimate, values: np.ndarray, at_point: np.ndarray) -> np.ndarray:
@@ -59,7 +62,7 @@ def degrees_of_freedom(estimate: Estimate, deviations: np.ndarray) -> np.ndarray
     variance = (weights * (covariance @ weights)).sum(0)
     noise = ((weights * (slopes @ weights)).sum(1) ** 2).sum(0)
     is_linear = (((flat - coef @ weights) ** 2).mean(0) < 1e-6 * variance) & (noise > 0)
-    found = np.divide(2 * variance**2, noise, out=df.ravel().copy(), where=is_linear)
+    found = np.divide(2 * (variance / estimate.widening) ** 2, noise, out=df.ravel().copy(), where=is_linear)
     return np.maximum(found, 1.0).reshape(df.shape)
 
 

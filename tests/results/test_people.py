@@ -114,3 +114,16 @@ def test_anchored_t_scores_are_the_published_items_eap():
 def test_bad_requests_are_refused(arguments, message):
     with pytest.raises(LongirtError, match=message):
         fitted("score").change(**arguments)
+
+
+def test_a_missing_code_in_one_new_row_is_refused():
+    data = trial().assign(age=20.0 + trial()["id"] % 50)
+    fit = longirt.fit("q1:q5 ~ week + age + (1 | id)", data, model="score", method="reml")
+    for call in (fit.traits, fit.predict):
+        with pytest.raises(LongirtError, match="'age' has -99 in 1 row"):
+            call(data.head(1).assign(age=-99))
+    assert np.isfinite(fit.traits(data.head(1).assign(age=99))["estimate"]).all()
+
+
+def test_whole_times_come_back_as_they_were_given():
+    pd.testing.assert_frame_equal(fitted("score").traits()[["id", "week"]], trial()[["id", "week"]])

@@ -66,6 +66,7 @@ def test_workers_do_not_change_results():
     from distributed import Client, LocalCluster
 
     alone = on_scores().trials
+    pd.testing.assert_frame_equal(on_scores(n_jobs=2).trials, alone, rtol=1e-6)
     loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
     loopback["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # any free port for its health page
     with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster, Client(cluster):

@@ -103,3 +103,11 @@ def test_dropout_only_empties_cells():
 def test_refusals(options, message):
     with pytest.raises(longirt.LongirtError, match=message):
         longirt.simulate(persons=20, **options)
+
+
+def test_many_items_replace_their_columns_in_place():
+    frame = longirt.schedule(30, [0]).assign(q7=np.nan, note="kept").set_axis([5] * 30)
+    data = longirt.simulate("q1:q200 ~ 1", frame, threshold=[0.0])
+    assert list(data) == [*frame, *(f"q{n}" for n in range(1, 201) if n != 7)]
+    assert data.filter(regex="^q").isin([0, 1]).all(axis=None)
+    pd.testing.assert_frame_equal(data[["id", "note"]], frame[["id", "note"]])
