@@ -12,6 +12,7 @@ from longirt.errors import LongirtError
 from longirt.online.protocol import Estimates, Responses
 
 _WORTH_COMPILING = 20_000  # answers; fewer take less time than importing Numba does
+_LOG2_E = math.log2(math.e)  # the loop spends most of its time on one exponential, and exp2 is the quickest
 _NO_TRACE = np.empty((0, 2))
 
 
@@ -68,7 +69,8 @@ def _loop(
         who, now = person[answer], item[answer]
         if not (0 <= who < len(traits) and 0 <= now < len(difficulties)):  # compiled code checks no index
             return False
-        residual = response[answer] - 1 / (1 + math.exp(min(seen_difficulties[now] - seen_traits[who], 700.0)))
+        odds_against = math.exp2(min((seen_difficulties[now] - seen_traits[who]) * _LOG2_E, 1000.0))
+        residual = response[answer] - 1 / (1 + odds_against)
         traits[who] += k_person * residual
         if paired:
             before = int(previous[who, 0]) - 1

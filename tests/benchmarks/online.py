@@ -41,7 +41,7 @@ def show(name, plain, ours, wanted):
 
 def time_loop(person, item, response):
     lists = [column.tolist() for column in (person, item, response)]
-    plain, expected = timed(lambda: python_loop(*lists, [0.0] * N_PERSONS, [0.0] * N_ITEMS))
+    plain, expected = timed(lambda: python_loop(*lists, [0.0] * N_PERSONS, [0.0] * N_ITEMS), 3)
     responses = online.Responses(person, item, response)
     ours, found = timed(
         lambda: online.Elo()(online.Estimates.starting_at(np.zeros(N_PERSONS), np.zeros(N_ITEMS)), responses), 3
