@@ -12,28 +12,32 @@ from longirt.engines.latent import Persons
 from longirt.engines.moments import Moments, weighted_moments
 from longirt.engines.quadrature import Chunk, Integral, Output, flat_nodes, integral_at
 from longirt.engines.rules import Rule
-from longirt.engines.runtime import compiled
+from longirt.engines.runtime import compiled, single
 from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Structure, category_log_probs, reported_trait
 
 _EDGE = 1e-12  # keeps the logit of a certain answer finite
 
 
-def _at_nodes(structure: Structure, parameters: Parameters, chunk: Chunk, integral: Integral, values: Array) -> Array:
-    """[n, k, o, node]: the expectation of `values` [k, c, o]."""
+def _at_nodes(
+    structure: Structure, parameters: Parameters, chunk: Chunk, integral: Integral, values: Array, summed: bool
+) -> Array:
+    """[n, k or 1, o, node]: the expectation of `values` [k, c, o], for each item or `summed` over them."""
     inputs = parameters.item, chunk.data.item_design, flat_nodes(integral.at)
+    if summed:  # a total has no tiny probabilities to lose, and takes half the time in single precision
+        inputs, values = single((inputs, values))
     # The first category has what the others leave, which saves computing it.
     chances = jnp.exp(category_log_probs(structure.family, values.shape[1], *inputs)[:, 1:, None])
     values = values[..., None, None]
-    return jnp.moveaxis(values[:, 0] + (chances * (values[:, 1:] - values[:, :1])).sum(1), 2, 0)
+    found = values[:, 0] + (chances * (values[:, 1:] - values[:, :1])).sum(1)
+    return jnp.moveaxis(found.sum(0, keepdims=True) if summed else found, 2, 0).astype(float)
 
 
 def _shares(
     structure: Structure, summed: bool, parameters: Parameters, chunk: Chunk, rule: Rule, values: Array
 ) -> Output:
     integral = integral_at(structure, parameters, chunk, rule)
-    share = _at_nodes(structure, parameters, chunk, integral, values)
-    share = share.sum(1, keepdims=True) if summed else share
+    share = _at_nodes(structure, parameters, chunk, integral, values, summed)
     weight = flat_nodes(integral.point_weight(chunk.data.person))[:, None, None]
     return Output(by_row=[weighted_moments(part, weight, -1) for part in (share, logit(share.clip(_EDGE, 1 - _EDGE)))])
 
@@ -44,7 +48,7 @@ def _changes(structure: Structure, parameters: Parameters, chunk: Chunk, rule: R
     if values is None:
         value = reported_trait(parameters, data, integral.at)
     else:
-        value = _at_nodes(structure, parameters, chunk, integral, values).sum((1, 2)).reshape(integral.visit.shape)
+        value = _at_nodes(structure, parameters, chunk, integral, values, summed=True).reshape(integral.visit.shape)
     place = jnp.arange(len(data.person)) - jnp.searchsorted(data.person, data.person, method="compare_all")
     sign = ((place == 1) * 1.0 - (place == 0))[:, None, None]
     mean, variance, third = (

@@ -105,7 +105,7 @@ def _visit_expansions(structure: Structure, parameters: Parameters, chunk: Chunk
     return Output((scale_mean, scale_sd), (centre, at_mode, remainder, slopes, tabulated, log_scale, by_scale))
 
 
-_expansions = compiled(_visit_expansions, 1)
+_expansions = compiled(_visit_expansions, 1, light=True)
 
 
 def expansion_at(

@@ -20,8 +20,10 @@ from longirt.model.predictor import Data, Structure
 ChunkFunction = Callable[[Structure, Parameters, Chunk, Rule], Output]
 
 _LANES = 8  # chunks are dealt to this many sums, so that rounding does not depend on the threads' timing
+_LIGHT_CHUNKS = 200  # below this many, the curvature takes longer to optimise than to run
 _laplace = compiled(laplace, 1)
-_logliks, _scores, _curvature = (compiled(f, 1) for f in (quadrature.logliks, quadrature.scores, curvature))
+_logliks, _scores = compiled(quadrature.logliks, 1), compiled(quadrature.scores, 1)
+_curvature, _light_curvature = compiled(curvature, 1), compiled(curvature, 1, light=True)
 
 
 class Gradient(NamedTuple):
@@ -130,7 +132,7 @@ class Marginal:
         """Compile what a fit will need on all cores at once, instead of each piece when it is first called."""
         chunk = self._blocks[0].chunk(self.structure, parameters, self.rule(0).scale)
         usable = [level for level in levels if level <= self.top_level and not (level and self.structure.has_scale)]
-        calls = [(_curvature, 0), *((_scores, level) for level in usable)]
+        calls = [(self._curvature(0), 0), *((_scores, level) for level in usable)]
         in_parallel(lambda call: call[0](self.structure, parameters, chunk, self.rule(call[1])), calls)
 
     def logliks(self, parameters: Parameters, level: int) -> np.ndarray:
@@ -147,7 +149,10 @@ class Marginal:
 
     def curvature(self, parameters: Parameters, level: int) -> Output:
         """The Hessian in the flattened parameters as `total`; see `curvature.curvature`."""
-        return self.map(_curvature, parameters, self.rule(level))
+        return self.map(self._curvature(level), parameters, self.rule(level))
+
+    def _curvature(self, level: int) -> ChunkFunction:
+        return _light_curvature if level == 0 and len(self._blocks) < _LIGHT_CHUNKS else _curvature
 
     def refined(self, parameters: Parameters, level: int = 0) -> Iterator[np.ndarray]:
         """`logliks` at `level` and then at each finer one, for as long as the caller asks."""

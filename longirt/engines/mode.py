@@ -1,6 +1,7 @@
 """Find the maximum of the marginal likelihood or posterior, with the trait pointing the documented way."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ _MAXIMUM_ERROR = 0.01  # between two levels; the finer one is used, and is some 
 _PERSON_ERROR = 1e-5  # the same per person; a level within it gives standard errors to about 1%
 
 
-@compiled
+@partial(compiled, light=True)
 def _unconstrain(*arguments: Any) -> Any:
     from longirt.model.priors import unconstrain  # maximum likelihood never pays for importing NumPyro
 

@@ -49,7 +49,7 @@ def _expansion(coordinates: Coordinates, free: Array, weights: Array) -> tuple[A
     return flat, jacobian, hessian
 
 
-_expand = compiled(_expansion)
+_expand = compiled(_expansion, light=True)
 
 
 class Objective:

@@ -41,12 +41,16 @@ def _compiler_options() -> dict[str, Any]:
     return {name: value for name, value in _WANTED_OPTIONS.items() if known({name: value})}
 
 
-def compiled(function: Callable[..., Any], n_static: int = 0) -> Callable[..., Any]:
-    """`function` jitted in double precision, with its first `n_static` arguments static."""
+def compiled(function: Callable[..., Any], n_static: int = 0, *, light: bool = False) -> Callable[..., Any]:
+    """`function` jitted in double precision, with its first `n_static` arguments static.
+
+    A `light` one runs for less time than it takes to compile, so it is optimised less.
+    """
 
     @cache
     def jitted() -> Callable[..., Any]:
-        return jax.jit(function, static_argnums=tuple(range(n_static)), compiler_options=_compiler_options())
+        options = _compiler_options() | ({"xla_backend_optimization_level": 1} if light else {})
+        return jax.jit(function, static_argnums=tuple(range(n_static)), compiler_options=options)
 
     @wraps(function)
     def run(*arguments: Any) -> Any:
