@@ -11,7 +11,8 @@ import pandas as pd
 
 from longirt.arguments import require_choice
 from longirt.data.answers import as_list, missing_by_item
-from longirt.data.coding import Coding, code_responses
+from longirt.data.coding import Coding
+from longirt.data.responses import code_responses
 from longirt.data.table import as_frame, require_columns
 from longirt.data.tallies import answer_counts, item_table, row_measures, visit_table
 from longirt.errors import LongirtError, LongirtWarning

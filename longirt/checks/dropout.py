@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from longirt.checks.tally import ratio
 from longirt.results.fitted import Fitted
 from longirt.results.occasions import Occasions, occasions
-from longirt.results.traits import score
+from longirt.results.traits import scored
 
 _N_BANDS = 4
 _ASSUMPTION = (
@@ -45,7 +45,7 @@ class Dropout:
 def dropout(fit: Fitted) -> Dropout:
     """Who left, by visit and arm and by their last score. See `Dropout` for the tables."""
     seen = in_time_order(fit)
-    scores = seen.totals(fit.outcome) if fit.outcome.has_totals else score(fit).latents.trait.mean[seen.rows]
+    scores = seen.totals(fit.outcome) if fit.outcome.has_totals else scored(fit).latents.trait.mean[seen.rows]
     arm = pd.Categorical.from_codes(seen.arm.number, pd.Index(seen.arm.labels))
     visits = pd.DataFrame({"arm": arm, "visit": seen.visit.number, "score": scores, "left": seen.is_last})
     visits = visits[visits["visit"] < seen.visit.final].dropna()

@@ -13,11 +13,11 @@ from longirt.engines.history import Visits
 from longirt.engines.moments import weighted_moments
 from longirt.model.parameters import Parameters
 from longirt.model.predictor import Data, Predictor, reported_trait
-from longirt.results.expected import point_values
 from longirt.results.fitted import Fitted
 from longirt.results.measurement import chances_after, item_moments, population_nodes
 from longirt.results.occasions import Occasions
 from longirt.results.option_slopes import trait_slopes
+from longirt.results.points import point_values
 
 _LEVELS = {"very low": -1.5, "low": -0.5, "high": 0.5, "very high": 1.5}  # of the trait, in its SDs
 _LEVEL_WIDTH = 0.6

@@ -14,10 +14,10 @@ from longirt.formula.covariates import as_numbers, is_numeric
 from longirt.formula.levels import as_factor, plain
 from longirt.model.predictor import Data, Predictor
 from longirt.results.contrast import contrast
-from longirt.results.expected import expected_totals
 from longirt.results.fitted import Fitted, central
 from longirt.results.grids import enrolled, population
 from longirt.results.occasions import Occasions, last_visit
+from longirt.results.points import expected_totals
 
 _SEARCHED = np.linspace(-4, 4, 17)  # deltas, in the trait's SDs or logits
 _DRAWS = 10_000  # of the trait, over all who left

@@ -6,16 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from longirt.comparison.by_person import person_batches, standard_error
 from longirt.comparison.forecast import forecast_totals, observed_totals, scale_range
-from longirt.comparison.same_data import (
-    SAME_ROWS,
-    Fits,
-    against_first,
-    person_blocks,
-    require_same_persons,
-    require_same_score,
-    standard_error,
-)
+from longirt.comparison.same_data import SAME_ROWS, Fits, against_first, require_same_persons, require_same_score
 from longirt.errors import LongirtError
 from longirt.formula.checks import check_fixed, check_item_effects
 from longirt.model.build import build_model
@@ -106,7 +99,7 @@ def _held_out(
     parts = []
     for refit, rows in _refits(fit, fold, rng):
         data = refit.specification.data(fit.design.rows.take(rows))
-        for block in person_blocks(data, _MOST_CELLS):
+        for block in person_batches(data, _MOST_CELLS):
             is_target = np.isfinite(totals[rows[block]])
             forecast = forecast_totals(refit, data.take(block), order[rows[block]], rng)[is_target]
             targets = rows[block][is_target]

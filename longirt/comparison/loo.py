@@ -6,14 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax, logsumexp
 
+from longirt.comparison.by_person import person_batches, standard_error
 from longirt.comparison.pointwise import Pointwise, of_persons, of_responses
-from longirt.comparison.same_data import (
-    Fits,
-    against_first,
-    person_blocks,
-    require_same_persons,
-    standard_error,
-)
+from longirt.comparison.same_data import Fits, against_first, require_same_persons
 from longirt.engines.marginal import distinct_persons
 from longirt.engines.rules import MAX_EXACT_EFFECTS
 from longirt.errors import LongirtError
@@ -94,7 +89,7 @@ def loo_by_person(fit: Fitted, unit: str = "person", n_draws: int = 400) -> pd.D
 
 def _in_blocks(fit: Fitted, data: Data, draws: np.ndarray, unit: str) -> pd.DataFrame:
     cells_per_unit = data.response.size / len(np.unique(data.person)) if unit == "person" else 1
-    blocks = person_blocks(data, int(_MOST_VALUES / len(draws) * cells_per_unit) + 1)
+    blocks = person_batches(data, int(_MOST_VALUES / len(draws) * cells_per_unit) + 1)
     pointwise = of_persons if unit == "person" else of_responses
     parts = [_estimates(pointwise(fit, by_person(data.take(rows))[0], draws), _NO_TAIL[unit]) for rows in blocks]
     return pd.DataFrame(np.hstack(parts).T, columns=_Estimates._fields)

@@ -17,11 +17,13 @@ from longirt.engines.rules import Rule
 from longirt.engines.runtime import compiled
 from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Data, Structure, response_log_prob
+from longirt.model.specification import by_person
 from longirt.results.fitted import Fitted
 
 _SETTLED = 5e-4  # a person's change between levels; the finer one is much nearer the truth
 _CORRECTABLE = 5e-3  # a person's error that the correction at the mode removes
-_RESPONSE_LEVEL = 1
+_RESPONSE_LEVEL, _FINE_LEVEL = 1, 3
+_MOST_HELD_OUT = 64  # of a person's responses; integrating anew for each costs the square of their number
 _LOWEST_LOG = -300.0  # keeps 1 / p finite at nodes without weight
 
 
@@ -45,20 +47,19 @@ def of_persons(fit: Fitted, data: Data, draws: np.ndarray) -> Pointwise:
 
 def of_responses(fit: Fitted, data: Data, draws: np.ndarray) -> Pointwise:
     structure, mode = fit.structure, fit.estimate.point
-    marginal = marginal_for(structure, data)
+    marginal, person = marginal_for(structure, data), np.repeat(data.person, data.observed.sum(1))
     if isinstance(marginal, GridMarginal):
         nodes = marginal.nodes(len(_ladder(marginal, mode)) - 1)
         values = np.array([_on_grid(structure, fit.estimate.draws.take(draw), data, nodes) for draw in draws])
     else:
-        level = min(_RESPONSE_LEVEL, marginal.top_level)
-
-        def at(parameters: Parameters) -> np.ndarray:
-            return marginal.map(_compiled_responses, parameters, marginal.rule(level)).by_row[data.observed]
-
-        at_mode = at(mode)
-        at_mode[:, 0] = _held_out(structure, mode, data, level)[data.observed]
-        values = _corrected(fit, draws, at, at_mode)
-    return Pointwise._make([*np.moveaxis(values, -1, 0), np.repeat(data.person, data.observed.sum(1))])
+        coarse = partial(_at_nodes, marginal, data, _RESPONSE_LEVEL)
+        is_long = np.bincount(person)[person] > _MOST_HELD_OUT
+        at_mode = _at_nodes(marginal, data, _FINE_LEVEL, mode) if is_long.any() else coarse(mode)
+        if not is_long.all():
+            short = by_person(data.take(np.isin(data.person, person[~is_long])))[0]
+            at_mode[~is_long, 0] = _held_out(structure, mode, short)
+        values = _corrected(fit, draws, coarse, at_mode)
+    return Pointwise._make([*np.moveaxis(values, -1, 0), person])
 
 
 def _ladder(marginal: Marginal, parameters: Parameters) -> np.ndarray:
@@ -91,15 +92,26 @@ def _corrected(
     return np.array([coarse(fit.estimate.draws.take(draw)) + correction for draw in draws])
 
 
-def _held_out(structure: Structure, parameters: Parameters, data: Data, level: int) -> np.ndarray:
-    """[row, item], by integrating anew without each response: that can move the trait beyond the usual nodes."""
-    whole, found = Marginal(structure, data).logliks(parameters, level), np.zeros(data.observed.shape)
-    visit = np.arange(len(data.person)) - np.searchsorted(data.person, data.person)
-    for number, item in np.ndindex(visit.max() + 1, found.shape[1]):
-        rows, observed = visit == number, data.observed.copy()
-        observed[rows, item] = False
-        without = Marginal(structure, data._replace(observed=observed)).logliks(parameters, level)
-        found[rows, item] = (whole - without)[data.person[rows]]
+def _at_nodes(marginal: Marginal, data: Data, level: int, parameters: Parameters) -> np.ndarray:
+    """[response, field of `Pointwise`]"""
+    rule = marginal.rule(min(level, marginal.top_level))
+    return marginal.map(_compiled_responses, parameters, rule).by_row[data.observed]
+
+
+def _held_out(structure: Structure, parameters: Parameters, data: Data) -> np.ndarray:
+    """[response], by integrating anew without each: among few, that can move the trait beyond the usual nodes."""
+
+    def logliks(observed: np.ndarray) -> np.ndarray:
+        marginal = Marginal(structure, data._replace(observed=observed))
+        return marginal.logliks(parameters, min(_RESPONSE_LEVEL, marginal.top_level))
+
+    (row, item), whole = np.nonzero(data.observed), logliks(data.observed)
+    person, found = data.person[row], np.empty(len(row))
+    rank = np.arange(len(person)) - np.searchsorted(person, person)
+    for held in (rank == number for number in range(rank.max() + 1)):
+        observed = data.observed.copy()
+        observed[row[held], item[held]] = False
+        found[held] = (whole - logliks(observed))[person[held]]
     return found
 
 

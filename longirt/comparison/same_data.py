@@ -1,4 +1,4 @@
-"""Whether fits are of the same data, and that data in an order that they share."""
+"""Whether fits are of the same data."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from longirt.errors import LongirtError
-from longirt.model.predictor import Data
 from longirt.results.fitted import Fitted
 from longirt.wording import listed
 
@@ -16,19 +15,6 @@ Fits = dict[Any, Fitted]
 SAME_ROWS = (
     "Fit every model to one table, in one order, after dropping the rows that have a gap in any model's covariates."
 )
-
-
-def person_blocks(data: Data, most_cells: int) -> Iterator[np.ndarray]:
-    """Positions of whole persons' rows, in order of person, with about `most_cells` responses at a time."""
-    order = np.argsort(data.person, kind="stable")
-    person = data.person[order]
-    size = np.ceil(len(order) / np.ceil(data.response.size / most_cells))  # equal blocks share compiled code
-    yield from np.split(order, np.flatnonzero(np.diff(np.searchsorted(person, person) // size)) + 1)
-
-
-def standard_error(by_person: np.ndarray) -> float:
-    """Of a sum over independent persons."""
-    return float(np.sqrt(len(by_person)) * by_person.std(ddof=1))
 
 
 def against_first(fits: Fits) -> Iterator[tuple[str, Fitted, Fitted]]:

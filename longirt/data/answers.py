@@ -33,7 +33,7 @@ _NUMBERED_LABEL = re.compile(r"[(\[]?([+-]?\d+)(?:\s*[-–=:.,)\]]\s*|\s+)\(?([^
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 
-def plain(value: Any) -> Code:
+def tidy(value: Any) -> Code:
     """A cell as a number if it is nothing but a number, else as tidy text."""
     if isinstance(value, Real | Decimal | np.bool_):
         return float(value) + 0.0  # no negative zero
@@ -44,7 +44,7 @@ def plain(value: Any) -> Code:
 
 def folded(value: Any) -> Code:
     """A cell without the differences that never matter: storage type, letter case and spacing."""
-    cell = plain(value)
+    cell = tidy(value)
     return cell.casefold() if isinstance(cell, str) else cell
 
 
@@ -57,7 +57,7 @@ def code_of(value: Any) -> Code:
 
 def label_of(value: Any) -> str:
     """A cell as it is displayed."""
-    cell = plain(value)
+    cell = tidy(value)
     return cell if isinstance(cell, str) else shown(cell)
 
 
@@ -72,7 +72,7 @@ class Answers:
 
     item: str
     rows: np.ndarray  # [row] position in `cells`, or -1
-    cells: list[Code | None]  # `plain` values; None where the value means no response
+    cells: list[Code | None]  # `tidy` values; None where the value means no response
     counts: Counter[Code]  # responses by cell
     offered: list[Code]  # the levels of an ordered categorical, chosen or not
     value_labels: dict[float, str]
@@ -86,9 +86,9 @@ def read_answers(column: pd.Series, missing: Collection[Code], value_labels: Map
     """Find the distinct answers to one item."""
     item = str(column.name)
     rows, distinct = _distinct(column, len(missing))
-    labels = {float(code): str(label) for code, label in value_labels.items() if isinstance(plain(code), float)}
+    labels = {float(code): str(label) for code, label in value_labels.items() if isinstance(tidy(code), float)}
     missing = {*missing, *(code for code, label in labels.items() if folded(label) in missing)}
-    cells = [None if is_missing(value, missing) else plain(value) for value in distinct]
+    cells = [None if is_missing(value, missing) else tidy(value) for value in distinct]
     if all(cell is None or cell in NO_NUMBER or isinstance(code_of(cell), float) for cell in cells):
         numbered = any(isinstance(code_of(cell), float) for cell in cells if cell is not None)
         cells = [None if numbered and cell in NO_NUMBER else cell for cell in cells]
@@ -97,7 +97,7 @@ def read_answers(column: pd.Series, missing: Collection[Code], value_labels: Map
         if cell is not None:
             counts[cell] += count
     levels = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered else []
-    offered = [plain(level) for level in levels if not is_missing(level, missing)]
+    offered = [tidy(level) for level in levels if not is_missing(level, missing)]
     labels = {code: label for code, label in labels.items() if code not in missing}
     answers = Answers(item, rows, cells, counts, offered, labels)
     if infinite := [cell for cell in counts if isinstance(cell, float) and not math.isfinite(cell)]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from longirt.data.adam import refuse_derived_rows
-from longirt.data.answers import as_list, folded, label_of, plain
+from longirt.data.answers import as_list, folded, label_of, tidy
 from longirt.data.limits import MAX_ITEMS
 from longirt.data.reshaping import (
     blanks,
@@ -171,7 +171,7 @@ def _taken(responses: pd.Series, source: np.ndarray) -> pd.Series:
     if not pd.api.types.is_string_dtype(column.dtype):
         return column
     rows, distinct = pd.factorize(column)
-    cells = [plain(value) for value in distinct]
+    cells = [tidy(value) for value in distinct]
     if any(isinstance(cell, str) for cell in cells):
         return column
     return whole_if_possible(pd.Series(np.array([*cells, np.nan])[rows]))

@@ -13,7 +13,8 @@ import pandas as pd
 
 from longirt.data.adam import refuse_derived_rows
 from longirt.data.answers import NO_NUMBER, Code, as_list, code_of, folded, is_missing, missing_by_item
-from longirt.data.coding import Coding, categories_by_item, code_responses
+from longirt.data.coding import Coding
+from longirt.data.responses import categories_by_item, code_responses
 from longirt.data.table import require_columns
 from longirt.errors import LongirtError
 from longirt.wording import counted, listed

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from longirt.data.answers import label_of, plain
+from longirt.data.answers import label_of, tidy
 from longirt.data.coding import Coding
 from longirt.data.limits import MAX_CATEGORIES
 from longirt.data.scores import item_points, total_scores
@@ -80,8 +80,8 @@ def answer_counts(
             for item, labels, column in zip(items, coding.labels, codes.T, strict=True)
         }
     answers = list(dict.fromkeys(answer for found in counts.values() for answer in found))
-    if all(isinstance(plain(answer), float) for answer in answers):
-        answers.sort(key=plain)
+    if all(isinstance(tidy(answer), float) for answer in answers):
+        answers.sort(key=tidy)
     return pd.DataFrame(list(counts.values()), pd.Index(items, name="item"), answers).astype("Int64")
 
 

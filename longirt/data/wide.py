@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from longirt.data.answers import as_list, folded, label_of, plain
+from longirt.data.answers import as_list, folded, label_of, tidy
 from longirt.data.limits import MAX_ITEMS
 from longirt.data.reshaping import (
     refuse_clashes,
@@ -128,8 +128,8 @@ def _visit_values(order: list[str], visits: Any) -> pd.Series:
     values = list(visits.values()) if isinstance(visits, Mapping) else order
     if len(set(values)) < len(values):
         raise LongirtError(f"visits= gives the same visit twice: {listed(values)}. List each once.")
-    if all(isinstance(plain(value), float) for value in values):
-        return whole_if_possible(pd.Series([plain(value) for value in values]))
+    if all(isinstance(tidy(value), float) for value in values):
+        return whole_if_possible(pd.Series([tidy(value) for value in values]))
     return pd.Series(values if visits is None else pd.Categorical(values, values, ordered=True))
 
 

@@ -13,11 +13,11 @@ from longirt.display.sources import chosen_items, question
 from longirt.display.style import GREY, literal
 from longirt.display.text import total_name, trait_name
 from longirt.results import beside_scores, measurement
-from longirt.results.expected import answer_values
 from longirt.results.fitted import Fitted
 from longirt.results.measurement import category_curves
 from longirt.results.occasions import occasions
 from longirt.results.person_scale import require_scale
+from longirt.results.points import answer_values
 from longirt.results.traits import traits
 
 

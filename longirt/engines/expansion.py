@@ -47,7 +47,7 @@ class Expansion(NamedTuple):
     scale: ScaleExpansion | None
 
 
-def follow(
+def evaluate_expansion(
     expansion: Expansion, parameters: Parameters, row: Loadings, person: Array, standard: Array
 ) -> tuple[Array | None, Pseudo]:
     """The scale residuals for their `standard` values, and the pseudo-observations, at these parameters."""

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from longirt.engines.coordinates import Coordinates, locate
-from longirt.engines.expansion import Expansion, expansion_at, follow
+from longirt.engines.expansion import Expansion, evaluate_expansion, expansion_at
 from longirt.engines.gaussian import conditional, expand, times
 from longirt.engines.marginal import Marginal, padded_data
 from longirt.engines.objective import Mode
@@ -64,7 +64,7 @@ class JointTarget:
         else:
             person, visit, standard_scale = jnp.split(latent, np.cumsum(self._sizes()[:2]).tolist())
             person, visit = person.reshape(self.n_persons, n_effects), visit if visit.size else 0 * row.mean
-            moved, pseudo = follow(self.expansion, parameters, row, data.person, standard_scale)
+            moved, pseudo = evaluate_expansion(self.expansion, parameters, row, data.person, standard_scale)
             scale = scale if moved is None else moved
         given = conditional(row, pseudo, data.person, self.n_persons)
         person = given.person_mean + times(given.person_root, person)

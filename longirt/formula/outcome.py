@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from longirt.data.answers import NO_NUMBER, Code, is_missing, missing_by_item
-from longirt.data.coding import Coding, code_responses
+from longirt.data.coding import Coding
+from longirt.data.responses import code_responses
 from longirt.data.scores import code_for_totals, frame_totals, numeric_column, points_table, total_scores
 from longirt.errors import LongirtError
 from longirt.formula.levels import distinct

@@ -13,9 +13,9 @@ from longirt.data.answers import as_list
 from longirt.errors import LongirtError
 from longirt.formula.recipe import Recipe
 from longirt.results.contrast import contrast
-from longirt.results.expected import answer_values
 from longirt.results.fitted import Fitted
 from longirt.results.grids import checked_grid, enrolled
+from longirt.results.points import answer_values
 from longirt.results.score_models import ancova, mixed_model, mmrm, repeated_time
 from longirt.results.statsmodels_fits import gee, mixedlm, ols, refitted
 from longirt.results.uncertainty import COLUMNS

@@ -13,10 +13,10 @@ from longirt.engines.latent import Persons
 from longirt.engines.moments import Moments
 from longirt.errors import LongirtError
 from longirt.formula.design import Design
-from longirt.results.expected import answer_values
 from longirt.results.fitted import Fitted
 from longirt.results.grids import checked_grid, require_free_names, visit_order
 from longirt.results.over_draws import LEVEL, moment_columns, over_draws
+from longirt.results.points import answer_values
 from longirt.results.traits import trait_scale
 from longirt.wording import listed, shown
 

@@ -16,6 +16,7 @@ from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Data, Predictor, Structure, reported_trait
 from longirt.results.fitted import Fitted
 from longirt.results.grids import Population
+from longirt.results.points import answer_values
 from longirt.results.strata import mean_and_root, stratify
 from longirt.results.traits import trait_scale
 
@@ -41,32 +42,6 @@ class _Strata(NamedTuple):
 
     def take(self, index: np.ndarray) -> "_Strata":
         return _Strata(*(field[index] for field in self))
-
-
-def answer_values(fit: Fitted, of: str) -> np.ndarray | None:
-    """[item, category, output] to weigh probabilities with; None where the answer is the trait itself."""
-    return None if of in ("trait", "t_scores") else fit.outcome.answer_values(of)
-
-
-def point_values(fit: Fitted, of: str = "total") -> np.ndarray:
-    """[item, category]: what each answer adds to the "total" (a sum or a mean), or to its own one of the "items"."""
-    values = fit.outcome.answer_values(of)
-    assert values is not None, "callers have items"
-    return values[..., 0]
-
-
-def category_chances(fit: Fitted, parameters: Parameters, data: Data, at: Predictor) -> np.ndarray:
-    """[row, item, category, node] for one set of parameters and a predictor [row, node]."""
-    item = np.broadcast_to(parameters.item, (len(at.trait), *parameters.item.shape))
-    return probabilities(fit.structure.family, item, data.item_design, at)
-
-
-def expected_totals(fit: Fitted, parameters: Parameters, data: Data, at: Predictor) -> np.ndarray:
-    """[row] at a predictor [row]."""
-    if (values := answer_values(fit, "total")) is None:
-        return at.trait
-    at = Predictor(*(field if field is None else field[:, None] for field in at))
-    return (category_chances(fit, parameters, data, at) * values).sum((1, 2, 3))
 
 
 def expectation(

@@ -40,8 +40,7 @@ def _logit_terms(fit: Fitted, draws: Parameters, terms: list[str]) -> np.ndarray
     table = np.zeros((*slope.shape[:2], len(terms)))
     if "item_coef" in quantities:
         values, labels = quantities["item_coef"]
-        # Where items have a difficulty, their effects lie on the trait's scale too.
-        own = np.nan_to_num(values) * (slope if "difficulty" in quantities else 1.0)
+        own = np.nan_to_num(values) * fit.structure.family.logits_per_offset(slope)
         table[..., [terms.index(term) for term in labels["item_term"]]] = own
     if not fit.structure.effects_on_offset:
         cuts = quantities["threshold"].values.reshape(*slope.shape[:2], -1)

@@ -14,10 +14,10 @@ from longirt.errors import LongirtError
 from longirt.formula.covariates import as_numbers
 from longirt.model.parameters import Parameters
 from longirt.model.predictor import Data, Predictor, reported_trait
-from longirt.results.expected import category_chances, point_values
 from longirt.results.fitted import Fitted, central
 from longirt.results.occasions import occasions
 from longirt.results.over_draws import moment_columns
+from longirt.results.points import category_chances, point_values
 
 TEST = "(test)"
 _STEP = 1e-4

@@ -18,7 +18,7 @@ from longirt.formula.design import Design
 from longirt.model.parameters import Parameters
 from longirt.results.fitted import Fitted
 from longirt.results.over_draws import LEVEL, over_draws
-from longirt.results.traits import scale_reliability, too_unreliable
+from longirt.results.scale_reliability import scale_reliability, too_unreliable
 
 _TINY = 1e-6  # stands in for an SD of zero
 

@@ -15,7 +15,7 @@ from longirt.engines.latent import Persons
 from longirt.errors import LongirtError
 from longirt.formula.grouping import level_labels, match_levels, varies_within
 from longirt.model.predictor import Data
-from longirt.results.expected import answer_values, expectation
+from longirt.results.expected import expectation
 from longirt.results.fitted import Fitted
 from longirt.results.grids import (
     Population,
@@ -29,6 +29,7 @@ from longirt.results.grids import (
     require_free_names,
 )
 from longirt.results.over_draws import LEVEL, moment_columns, over_draws
+from longirt.results.points import answer_values
 from longirt.results.traits import trait_scale
 from longirt.results.uncertainty import COLUMNS
 from longirt.wording import listed

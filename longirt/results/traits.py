@@ -7,15 +7,12 @@ import pandas as pd
 
 from longirt.data.table import whole_if_possible
 from longirt.engines.latent import Latents, Persons
-from longirt.engines.moments import Moments
 from longirt.errors import LongirtError
 from longirt.formula.design import Design
-from longirt.model.parameters import Parameters
 from longirt.model.specification import LOGITS, POINTS
 from longirt.results.fitted import Fitted
 from longirt.results.over_draws import LEVEL, moment_columns, over_draws
-
-_MIN_RELIABILITY = 0.2
+from longirt.results.scale_reliability import scale_warning
 
 
 class Scored(NamedTuple):
@@ -37,42 +34,15 @@ def traits(fit: Fitted, new: Any = None, *, t_scores: bool = False) -> pd.DataFr
         t_scores: Give 50 + 10 * trait. These match published T-scores only in a fit with `anchors=`.
     """
     origin, unit = trait_scale(fit, "t_scores" if t_scores else "trait")
-    design, latents, persons = score(fit, new)
+    design, latents, persons = scored(fit, new)
     columns = moment_columns(latents.trait, origin, unit)
     if latents.log_scale is not None:
         place = np.searchsorted(persons, design.rows.person)
         for name, probability in (("epsilon", 0.5), ("epsilon_lower", 0.025), ("epsilon_upper", 0.975)):
             columns[name] = np.exp(latents.log_scale.quantile(probability))[place]
-        if message := _scale_warning(fit, design):
+        if message := scale_warning(fit, design):
             columns["warning"] = np.full(len(place), message)
     return on_input_rows(design, columns)
-
-
-def _scale_warning(fit: Fitted, design: Design) -> str | None:
-    persons = Persons(fit.structure, fit.specification.data(design.rows))
-    log_scale = persons.latents(fit.estimate.point, fit.specification.scaling.person, LEVEL).log_scale
-    assert log_scale is not None
-    answered = np.unique(persons.data.person[persons.data.observed.any(1)])
-    if not len(answered):
-        return too_unreliable(0.0)
-    return too_unreliable(scale_reliability(persons.data.scale_design, answered, fit.estimate.point, log_scale))
-
-
-def scale_reliability(
-    scale_design: np.ndarray, answered: np.ndarray, parameters: Parameters, log_scale: Moments
-) -> Any:
-    """The share of the variance of ln epsilon that the responses of the `answered` persons reveal."""
-    whole = parameters.scale_sd**2 + (scale_design @ parameters.scale_coef).var()
-    return 1 - (log_scale.variance[answered].mean() + 1e-12) / (whole + 1e-12)
-
-
-def too_unreliable(reliability: float) -> str | None:
-    if reliability >= _MIN_RELIABILITY:
-        return None
-    return (
-        f"Persons' scales cannot be told apart: the responses reveal {max(reliability, 0):.0%} of their variance, and "
-        f"a ranking needs {_MIN_RELIABILITY:.0%}. There are too few items or visits, or persons hardly differ."
-    )
 
 
 def on_input_rows(design: Design, columns: dict[str, np.ndarray]) -> pd.DataFrame:
@@ -98,7 +68,7 @@ def trait_scale(fit: Fitted, of: str) -> tuple[float, float]:
     return 50.0, 10.0
 
 
-def score(fit: Fitted, new: Any = None) -> Scored:
+def scored(fit: Fitted, new: Any = None) -> Scored:
     """The latent variables' posterior moments, averaged over the parameters' draws."""
     design = fit.design_for(new)
     persons = Persons(fit.structure, fit.specification.data(design.rows))

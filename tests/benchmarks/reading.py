@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from longirt.data.coding import code_responses
 from longirt.data.files import read
 from longirt.data.long import from_long
+from longirt.data.responses import code_responses
 
 ITEMS = [f"q{number}" for number in range(1, 21)]
 N_VISITS = 10

@@ -5,8 +5,8 @@ from scipy.stats import norm
 
 import longirt
 from longirt import LongirtError
+from longirt.comparison.by_person import person_batches
 from longirt.comparison.cross_validation import measures
-from longirt.comparison.same_data import person_blocks
 from tests.simulated import FORMULA, fitted, trial
 
 
@@ -76,7 +76,7 @@ def test_one_visit_has_nothing_to_predict_from():
 def test_blocks_hold_whole_persons():
     fit = fitted("score")
     data = fit.specification.data(fit.design.rows).take(np.random.default_rng(0).permutation(360))
-    blocks = list(person_blocks(data, 50))
+    blocks = list(person_batches(data, 50))
     assert sorted(np.concatenate(blocks)) == list(range(360))
     assert sum(len(pd.unique(data.person[rows])) for rows in blocks) == 120
     assert max(map(len, blocks)) <= 50 + 3

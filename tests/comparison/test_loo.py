@@ -80,7 +80,9 @@ def test_the_table_matches_waic_by_brute_force_and_puts_the_best_first():
     assert table["elpd_diff"].tolist() == pytest.approx([0, table["elpd_loo"].diff().iloc[1]])
 
 
-def test_single_responses_match_brute_force():
+@pytest.mark.parametrize("most_held_out", [15, 14])  # each person has 15 responses
+def test_single_responses_match_brute_force(most_held_out, monkeypatch):
+    monkeypatch.setattr(pointwise, "_MOST_HELD_OUT", most_held_out)
     fit, expected = thinned(), np.zeros(3)
     for person in range(1, 31):
         probabilities = on_grid(fit, person)

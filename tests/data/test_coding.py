@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from longirt import LongirtError
-from longirt.data.coding import Coding, code_responses
+from longirt.data.coding import Coding
+from longirt.data.responses import code_responses
 from longirt.data.table import as_frame, require_columns
 
 ITEMS = ["q1", "q2", "q3", "q4"]

@@ -8,8 +8,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from longirt import LongirtError
-from longirt.data.coding import code_responses
 from longirt.data.files import read
+from longirt.data.responses import code_responses
 
 TABLE = pd.DataFrame(
     {

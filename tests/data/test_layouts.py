@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from longirt import LongirtError
-from longirt.data.coding import code_responses
 from longirt.data.files import read
 from longirt.data.long import from_long
+from longirt.data.responses import code_responses
 from longirt.data.wide import from_wide
 
 ITEMS = ["q1", "q2", "q10"]

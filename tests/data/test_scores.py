@@ -5,7 +5,7 @@ from numpy import nan
 from numpy.testing import assert_allclose
 
 from longirt import LongirtError
-from longirt.data.coding import code_responses
+from longirt.data.responses import code_responses
 from longirt.data.scores import code_for_totals, frame_totals, numeric_column, total_scores
 
 

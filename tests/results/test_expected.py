@@ -9,8 +9,9 @@ from scipy.special import expit, softmax
 
 import longirt
 from longirt.model.predictor import Predictor
-from longirt.results.expected import expectation, expected_totals
+from longirt.results.expected import expectation
 from longirt.results.grids import population
+from longirt.results.points import expected_totals
 from tests.results.sampled import stated_fit
 from tests.simulated import CUTS, SLOPES
 

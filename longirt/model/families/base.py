@@ -92,6 +92,10 @@ class Family(ABC):
     def table(self, stated: Stated, n_items: int) -> tuple[np.ndarray, list[int]]:
         """The reverse of `report`, for simulation: the item table, and each item's number of categories."""
 
+    def logits_per_offset(self, discrimination: Array) -> Array:
+        """How far an offset of 1 moves the logit of an item with this reported discrimination."""
+        return 1.0
+
     def contains(self, other: "Family") -> bool:
         """Whether the other family's items, without effects of their own, are a special case of this one's."""
         return other == self

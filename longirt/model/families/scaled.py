@@ -51,6 +51,9 @@ class Scaled(Family):
         variance = item[0] ** 2 + (0.0 if log_scale is None else jnp.exp(2 * log_scale))
         return interval_log_prob(response, trait + offset, item[1:], LOGISTIC_SD * jax.lax.rsqrt(variance))
 
+    def logits_per_offset(self, discrimination: Array) -> Array:
+        return discrimination
+
     def points_up(self, item: np.ndarray, items: Items) -> bool:
         return True
 

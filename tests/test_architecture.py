@@ -1,0 +1,48 @@
+"""The rules of docs/architecture.md, read off the source."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import longirt
+from longirt.model.named import MODELS
+
+ROOT = Path(longirt.__file__).parent
+PATH = [
+    *("errors", "wording", "arguments", "data", "formula", "model", "engines"),
+    *("results", "comparison", "checks", "display", "study", "online"),
+]
+AFTER_THE_MODEL = PATH[PATH.index("engines") :]
+
+
+def nodes(package):
+    files = [*ROOT.glob(f"{package}.py"), *ROOT.glob(f"{package}/**/*.py")]
+    assert files
+    return [(file.name, node) for file in files for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))]
+
+
+def imports(package):
+    found = ((name, node.module.split(".")) for name, node in nodes(package) if isinstance(node, ast.ImportFrom))
+    return [(name, parts[1:]) for name, parts in found if parts[0] == "longirt"]
+
+
+@pytest.mark.parametrize("package", PATH)
+def test_imports_point_one_way(package):
+    assert [(name, parts) for name, parts in imports(package) if parts[0] not in PATH[: PATH.index(package) + 1]] == []
+
+
+@pytest.mark.parametrize("package", AFTER_THE_MODEL)
+def test_nothing_after_the_model_asks_which_it_is(package):
+    families = [(name, parts) for name, parts in imports(package) if parts[:2] == ["model", "families"]]
+    assert [found for found in families if found[1][2] != "base"] == []
+    comparisons = [(name, node) for name, node in nodes(package) if isinstance(node, ast.Compare)]
+    names = [
+        (name, part)
+        for name, node in comparisons
+        for side in (node.left, *node.comparators)
+        for part in getattr(side, "elts", [side])
+    ]
+    assert [
+        (name, part.lineno) for name, part in names if isinstance(part, ast.Constant) and part.value in MODELS
+    ] == []
