@@ -4,8 +4,10 @@ A person's log-likelihood at every node is their response indicators times one t
 is even, since the trapezoid rule converges exponentially on smooth integrands wherever their mass lies.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax
@@ -23,6 +25,7 @@ from longirt.model.predictor import Data, Loadings, Structure, category_log_prob
 
 _MAX_CELLS = 40_000_000  # patterns times categories; beyond it, chunks of adaptive quadrature take less memory
 _SAMPLER_TOLERANCE = 0.03  # in the log-likelihood: it bounds the shift of any posterior mean, in SDs
+_BATCH = 2**22  # numbers in an array over nodes; finer grids take fewer patterns at a time
 _NEGLIGIBLE = 1e-7  # a node's posterior weight, for curvature
 
 
@@ -97,6 +100,19 @@ class GridTarget:
         return self.count @ jnp.log(total.astype(float))
 
 
+class _Batch(NamedTuple):
+    """Some patterns, and their posteriors on the grid."""
+
+    indicators: np.ndarray  # [pattern, chosen category]
+    persons: np.ndarray  # [pattern]: how many gave it
+    loglik: np.ndarray  # [pattern]
+    weight: np.ndarray  # [pattern, node]
+
+    def expected_counts(self) -> np.ndarray:
+        """[chosen category, node]"""
+        return self.indicators.T @ (self.weight * self.persons[:, None])
+
+
 class GridMarginal(Marginal):
     def __init__(self, structure: Structure, data: Data) -> None:
         super().__init__(structure, data)
@@ -110,19 +126,25 @@ class GridMarginal(Marginal):
         cells = np.where(patterns.observed, patterns.response + np.arange(self._shape[0]) * self._shape[1], -1)
         self._cells = np.unique(cells[cells >= 0])
         self._indicators = (cells[:, self._cells // self._shape[1]] == self._cells).astype(float)
-        self._choosers = [np.flatnonzero(column) for column in self._indicators.T]
         self._item, self._category = np.divmod(self._cells, self._shape[1])
+        self._first_category = np.searchsorted(self._item, np.arange(self._shape[0] + 1))
 
     def nodes(self, level: int) -> Grid:
         return grid(self.structure.has_scale, self._first + level, level)
 
-    def _posterior(self, table: np.ndarray, level: int) -> tuple[np.ndarray, np.ndarray]:
-        """Log-likelihoods [pattern], and weights [pattern, node]."""
-        joint = self._indicators @ table[self._item, self._category] + self.nodes(level).log_weight
-        top = joint.max(1, keepdims=True)
-        weight = np.exp(joint - top)
-        total = weight.sum(1, keepdims=True)
-        return (top + np.log(total))[:, 0], weight / total
+    def _batches(self, table: np.ndarray, level: int) -> Iterator[_Batch]:
+        chosen, step = table[self._item, self._category], max(_BATCH // table.shape[-1], 1)
+        for rows in (slice(start, start + step) for start in range(0, len(self._count), step)):
+            joint = self._indicators[rows] @ chosen + self.nodes(level).log_weight
+            top = joint.max(1, keepdims=True)
+            weight = np.exp(np.subtract(joint, top, out=joint), out=joint)
+            total = weight.sum(1, keepdims=True)
+            weight /= total
+            yield _Batch(self._indicators[rows], self._count[rows], (top + np.log(total))[:, 0], weight)
+
+    def _pattern_logliks(self, parameters: Parameters, level: int) -> np.ndarray:
+        table = log_prob_table(self.structure, parameters, self.nodes(level))
+        return np.concatenate([batch.loglik for batch in self._batches(table, level)])
 
     def _arguments(self, parameters: Parameters, level: int) -> tuple:
         return self.structure, parameters.item, _scale(parameters), self.nodes(level)
@@ -131,60 +153,74 @@ class GridMarginal(Marginal):
         """Its few compiled functions are small."""
 
     def logliks(self, parameters: Parameters, level: int) -> np.ndarray:
-        return self._posterior(log_prob_table(self.structure, parameters, self.nodes(level)), level)[0][self._copy_of]
+        return self._pattern_logliks(parameters, level)[self._copy_of]
 
-    def _expansion(self, parameters: Parameters, level: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`_posterior`, and the table's slopes [chosen category, node, own]."""
+    def _expansion(self, parameters: Parameters, level: int) -> tuple[np.ndarray, np.ndarray]:
+        """The table, and its slopes [chosen category, node, own]."""
         table, slopes = to_host(_compiled_derivatives(*self._arguments(parameters, level), None))
-        return *self._posterior(table, level), slopes[self._item, self._category]
+        return table, slopes[self._item, self._category]
 
-    def _scores(self, parameters: Parameters, weight: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    def _scores(self, parameters: Parameters, batch: _Batch, slopes: np.ndarray) -> np.ndarray:
         """[pattern, flattened parameter]"""
         places, (n_items, width) = _scale_places(parameters), parameters.item.shape
-        scores = np.zeros((len(weight), places.shape[1] + n_items * width))
-        for item, choosers, slope in zip(self._item, self._choosers, slopes, strict=True):
-            own, start = weight[choosers] @ slope, places.shape[1] + item * width
+        scores = np.zeros((len(batch.persons), places.shape[1] + n_items * width))
+        for item, chosen, slope in zip(self._item, (batch.indicators > 0).T, slopes, strict=True):
+            choosers = np.flatnonzero(chosen)
+            own, start = batch.weight[choosers] @ slope, places.shape[1] + item * width
             scores[choosers, start : start + width] = own[:, 2:]
             if self.structure.has_scale:
                 scores[choosers, : places.shape[1]] += own[:, :2] @ places
         return scores
 
     def gradient(self, parameters: Parameters, level: int) -> Gradient:
-        loglik, weight, slopes = self._expansion(parameters, level)
-        by_category = np.einsum("cg,cgp->cp", self._indicators.T @ (weight * self._count[:, None]), slopes)
-        own = np.add.reduceat(by_category, np.searchsorted(self._item, np.arange(len(parameters.item))))
+        table, slopes = self._expansion(parameters, level)
+        logliks, counts = [], np.zeros(slopes.shape[:2])
+        for batch in self._batches(table, level):
+            logliks.append(batch.loglik)
+            counts += batch.expected_counts()
+        own = np.add.reduceat(np.einsum("cg,cgp->cp", counts, slopes), self._first_category[:-1])
         total = np.r_[own[:, :2].sum(0) @ _scale_places(parameters), own[:, 2:].ravel()]
-        return Gradient(
-            loglik[self._copy_of], total, cache(lambda: self._scores(parameters, weight, slopes)[self._copy_of])
-        )
+
+        @cache
+        def scores() -> np.ndarray:
+            parts = [self._scores(parameters, batch, slopes) for batch in self._batches(table, level)]
+            return np.concatenate(parts)[self._copy_of]
+
+        return Gradient(np.concatenate(logliks)[self._copy_of], total, scores)
+
+    def _squared_scores(self, batch: _Batch, slopes: np.ndarray, nodes: slice) -> np.ndarray:
+        """Some nodes' part of the complete-data scores' expected outer product, [item and own, item and own]."""
+        weight, slopes, first = batch.weight[:, nodes], slopes[:, nodes], self._first_category
+        pairs = np.empty((len(slopes), weight.shape[1], len(slopes)))  # [category, node, category]
+        for node, column in enumerate(weight.T):
+            near = column > _NEGLIGIBLE
+            rows = batch.indicators[near] * np.sqrt(column[near] * batch.persons[near])[:, None]
+            pairs[:, node] = rows.T @ rows
+        by_item = []
+        for start, end in pairwise(first):
+            half = np.einsum("cgd,cgp->dgp", pairs[start:end], slopes[start:end], optimize=True)
+            both = np.add.reduceat(half.swapaxes(1, 2) @ slopes, first[:-1])  # [other item, own, other's own]
+            by_item.append(both.swapaxes(0, 1).reshape(slopes.shape[-1], -1))
+        return np.vstack(by_item)
 
     def curvature(self, parameters: Parameters, level: int) -> Output:
         """Louis's identity. The complete-data score at a node is the indicators times the table's slopes."""
-        _, weight, slopes = self._expansion(parameters, level)
-        scores = self._scores(parameters, weight, slopes)
-        n_items, n_own, mass = len(parameters.item), slopes.shape[-1], weight * self._count[:, None]
-        counts = np.zeros((n_items, self.structure.family.n_categories(n_own - 2), mass.shape[1]))
-        counts[self._item, self._category] = self._indicators.T @ mass
-        own = block_diag(*np.asarray(_compiled_derivatives(*self._arguments(parameters, level), counts)))
-
-        pairs = np.empty((len(slopes), mass.shape[1], len(slopes)))  # [category, node, category]
-        for node in range(mass.shape[1]):
-            near = weight[:, node] > _NEGLIGIBLE
-            rows = self._indicators[near] * np.sqrt(mass[near, node, None])
-            pairs[:, node] = rows.T @ rows
-        first = np.searchsorted(self._item, np.arange(n_items + 1))
-        for item in range(n_items):
-            cells = slice(first[item], first[item + 1])
-            half = np.einsum("cgd,cgp->dgp", pairs[cells], slopes[cells], optimize=True)
-            both = np.add.reduceat(half.swapaxes(1, 2) @ slopes, first[:-1])  # [other item, own, other's own]
-            own[item * n_own : (item + 1) * n_own] += both.swapaxes(0, 1).reshape(n_own, -1)
+        table, slopes = self._expansion(parameters, level)
+        (n_chosen, n_nodes, n_own), n_items = slopes.shape, len(parameters.item)
+        counts, step = np.zeros(table.shape), max(_BATCH // n_chosen**2, 1)
+        own, outer = (np.zeros((size, size)) for size in (n_items * n_own, flatten(parameters).size))
+        for batch in self._batches(table, level):
+            counts[self._item, self._category] += batch.expected_counts()
+            own += sum(self._squared_scores(batch, slopes, slice(n, n + step)) for n in range(0, n_nodes, step))
+            scores = self._scores(parameters, batch, slopes) * np.sqrt(batch.persons)[:, None]
+            outer += scores.T @ scores
+        own += block_diag(*np.asarray(_compiled_derivatives(*self._arguments(parameters, level), counts)))
 
         places = _scale_places(parameters)
         to_flat = np.hstack(
             [np.tile(np.eye(n_own)[:, :2] @ places, (n_items, 1)), np.kron(np.eye(n_items), np.eye(n_own)[:, 2:])]
         )
-        scores *= np.sqrt(self._count)[:, None]
-        return Output(total=to_flat.T @ own @ to_flat - scores.T @ scores)
+        return Output(total=to_flat.T @ own @ to_flat - outer)
 
     def target(self, mode: Mode) -> GridTarget:
         """On the coarsest grid whose error hardly varies over the posterior, since a constant error changes no draw."""
@@ -203,7 +239,7 @@ class GridMarginal(Marginal):
         first = cells[is_first]
         mixing = cells - (self._item[:, None] == self._item[is_first]) @ first
         mixing = np.vstack([first.sum(0), mixing[~is_first]])
-        loglik, _ = self._posterior(log_prob_table(self.structure, mode.parameters, self.nodes(level)), level)
+        loglik = self._pattern_logliks(mode.parameters, level)
         features = np.column_stack([self._count > 0, self._indicators[:, ~is_first]])
         rows, columns = padded_sizes((GridTarget, self.structure, self._shape), *features.shape, least=8)
         features, count, loglik = single(

@@ -8,6 +8,7 @@ Each size runs in a new process, so compilation counts. Fits are by maximum like
 import argparse
 import io
 import json
+import resource
 import subprocess
 import sys
 import tempfile
@@ -185,6 +186,7 @@ def measure(size, names):
             start = time.perf_counter()
             call(study)
             print(json.dumps([name, time.perf_counter() - start]), flush=True)
+    print(json.dumps(["peak memory of all, GB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6]))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Awkward shapes of simulated data: processor seconds for a first fit and its results.
+"""Awkward shapes of simulated data: seconds for a first fit and its results.
 
 python tests/benchmarks/shapes.py [SHAPE ...] [--method ml]
 """
@@ -61,8 +61,8 @@ SHAPES = {
 
 
 def seconds(call):
-    start = time.process_time()
-    return call(), time.process_time() - start
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
 
 
 def measure(name, method):

@@ -10,7 +10,9 @@ from tests.simulated import trial
 
 
 @pytest.mark.parametrize("name", ["irem", "nominal"])
-def test_the_shared_grid_agrees_with_adaptive_quadrature(name):
+@pytest.mark.parametrize("batch", [2**22, 2**11], ids=["whole", "in batches"])
+def test_the_shared_grid_agrees_with_adaptive_quadrature(name, batch, monkeypatch):
+    monkeypatch.setattr("longirt.engines.grid._BATCH", batch)
     data, options = trial(name).query("week == 0"), Options(model=name)
     data = data.assign(q2=data["q2"].mask(data["id"] % 5 == 0))
     model = build_model(checked_design("q1:q5 ~ 1", data, options), options, bayesian=False)

@@ -29,8 +29,8 @@ def markdown(table):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="keeps finished replications; use a new one after changing the code")
-    parser.add_argument("--trials", type=int, default=500, help="simulated trials for each scenario")
-    parser.add_argument("--calibrations", type=int, default=100, help="draws from the prior for each model")
+    parser.add_argument("--trials", type=int, default=1000, help="simulated trials for each scenario")
+    parser.add_argument("--calibrations", type=int, default=400, help="draws from the prior for each model")
     parser.add_argument("--reference", type=Path, help="the folder with reference.json, for the table of agreement")
     asked = parser.parse_args(arguments)
     asked.folder.mkdir(parents=True, exist_ok=True)
