@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longirt.engines.gaussian import standard_conditional, times
+from longirt.engines.stretch import Stretch
 from longirt.model.layout import Layout, assemble
 from longirt.model.parameters import Array, Parameters, flatten, size_of, unflatten
 
@@ -27,11 +28,12 @@ class Coordinates(NamedTuple):
     layout: Layout
     priors: Mapping[str, Any] | None = None  # None for maximum likelihood
     groups: GroupExpansion | None = None
+    stretch: Stretch | None = None
 
 
 def locate(coordinates: Coordinates, free: Array) -> tuple[Parameters, Array]:
     """The parameters and the log prior density at `free`. Without priors it takes NumPy arrays and draws too."""
-    layout, priors, groups = coordinates
+    layout, priors, groups, stretch = coordinates
     if priors is None:
         xp = free.__array_namespace__()
         values = xp.where(layout.has_role("positive"), xp.exp(xp.minimum(free, 200.0)), free)
@@ -40,12 +42,13 @@ def locate(coordinates: Coordinates, free: Array) -> tuple[Parameters, Array]:
 
     from longirt.model.priors import constrain  # maximum likelihood never pays for importing NumPyro
 
+    free, log_stretch = (free, 0.0) if stretch is None else stretch(free)
     values, log_prior = constrain(layout, priors, free)
     if groups is not None:
         values, log_jacobian = _follow_groups(layout, groups, values)
         log_prior += log_jacobian
     parameters, log_radius = assemble(layout, values)
-    return parameters, log_prior + log_radius
+    return parameters, log_prior + log_radius + log_stretch
 
 
 def free_values(layout: Layout, values: np.ndarray) -> np.ndarray:

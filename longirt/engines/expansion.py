@@ -45,6 +45,8 @@ class Expansion(NamedTuple):
     projection: Array  # [rank, item parameter]
     slopes: Array  # [rank, row * feature]
     scale: ScaleExpansion | None
+    # [item parameter]: the mode's slopes, where their common size varies too much for features to be linear in it.
+    discriminations: Array | None
 
 
 def evaluate_expansion(
@@ -58,12 +60,17 @@ def evaluate_expansion(
         tabulated_at = by_scale.log_scale[:, 0] + by_scale.log_scale[:, 1] * standard[person]
         surprise = jnp.tanh(row.log_scale + row.scale * scale[person] - tabulated_at)
         features = (near[person][..., None] * by_scale.features).sum(1) + by_scale.feature_slope * surprise[:, None]
-    change = expansion.projection @ (parameters.item.ravel() - expansion.item)
-    gradient, column = jnp.split(features + (change @ expansion.slopes).reshape(features.shape), 2, axis=1)
+    item, centre, size = parameters.item.ravel(), expansion.centre, None
+    if (at_mode := expansion.discriminations) is not None:  # expand in the mode's unit of the trait, and convert back
+        size = jnp.abs(item @ at_mode) / (at_mode @ at_mode)
+        item, centre = jnp.where(at_mode != 0, item / size, item), centre / size
+    change = expansion.projection @ (item - expansion.item)
+    features += (change @ expansion.slopes).reshape(features.shape)
+    gradient, column = jnp.split(features if size is None else features * size, 2, axis=1)
     precision = column[:, :, None] * column[:, None, :]
     if column.shape[1] > 1:
         precision += expansion.remainder[:, None, None] * np.array([[0.0, 0.0], [0.0, 1.0]])
-    return scale, Pseudo(expansion.centre, gradient, precision)
+    return scale, Pseudo(centre, gradient, precision)
 
 
 def _features(pseudo: Pseudo, centre: Array) -> Array:
@@ -119,7 +126,10 @@ def expansion_at(
         mean, sd, slope = (pad(values, n_persons) for values in (*by_person, scale_slope))
         scale = ScaleExpansion(mean, sd, slope, flatten(mode.parameters), marginal.rule(0).scale.at, *by_scale)
     projection, slopes = _low_rank(slopes, features, mode.jacobian[-len(item) :] @ mode.root)
-    return Expansion(centre, features, remainder, item, projection, slopes, scale)
+    discriminations = None
+    if (stretch := mode.coordinates.stretch) is not None:
+        discriminations = item * mode.jacobian[-len(item) :, stretch.power > 0].any(1)
+    return Expansion(centre, features, remainder, item, projection, slopes, scale, discriminations)
 
 
 def _low_rank(slopes: np.ndarray, features: np.ndarray, item_root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

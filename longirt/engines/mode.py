@@ -8,14 +8,16 @@ import numpy as np
 
 from longirt.engines.coordinates import Coordinates, expand_groups, free_values, locate, typical_sizes
 from longirt.engines.marginal import Marginal, distance
-from longirt.engines.newton import Maximum
+from longirt.engines.newton import Maximum, covariance_root
 from longirt.engines.objective import Mode, Objective
 from longirt.engines.runtime import compiled, to_host
+from longirt.engines.stretch import stretch_at
 from longirt.model.build import Model
 from longirt.model.parameters import Parameters
 
 LOGLIK_TOLERANCE = 0.02
 _MAXIMUM_ERROR = 0.01  # between two levels; the finer one is used, and is some ten times nearer the truth
+_WIDEST_PRIOR = 3.0  # typical sizes
 _PERSON_ERROR = 1e-5  # the same per person; a level within it gives standard errors to about 1%
 
 
@@ -86,7 +88,10 @@ def posterior_mode(model: Model, marginal: Marginal) -> tuple[Mode, np.ndarray |
     if model.design.recipe.groups:
         _expand_groups(model, objective, free)
     maximum = _oriented_maximum(model, objective, free, tolerance=0.01, stale=0.1)
-    return objective.mode(maximum, widest=3.0), objective.scale_slope
+    if stretch := stretch_at(model, maximum.point.free, covariance_root(maximum.information, typical, _WIDEST_PRIOR)):
+        objective.coordinates = objective.coordinates._replace(stretch=stretch)
+        maximum = objective.maximize(objective.evaluate(maximum.point.free), tolerance=0.01, stale=0.1)
+    return objective.mode(maximum, _WIDEST_PRIOR), objective.scale_slope
 
 
 def _expand_groups(model: Model, objective: Objective, free: np.ndarray) -> None:

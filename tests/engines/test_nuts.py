@@ -9,6 +9,8 @@ from arviz_stats.base import array_stats
 from numpyro.infer import MCMC, NUTS, Predictive
 
 import longirt
+from longirt.engines.grid import marginal_for
+from longirt.engines.mode import posterior_mode
 from tests.simulated import FORMULA, TRUTH, options, trial
 
 SITES = "q1:q5 ~ week + (1 | site) + (1 | rater) + (1 | id)"
@@ -32,6 +34,11 @@ def case(name):
         return FORMULA, trial("score", 40), {"model": "score", "priors": {"person_sd": dist.Exponential(1.0)}}
     if name == "one-visit":
         return "q1:q5 ~ arm", trial("graded").query("week == 0"), {"discrimination": "equal", "thresholds": "common"}
+    if name == "few-long-series":
+        return FORMULA, longirt.simulate(FORMULA, longirt.schedule(6, np.linspace(0, 8, 20)), **TRUTH["graded"]), {}
+    if name == "many-items":
+        items = {"discrimination": 1.5, "threshold": np.linspace(-1, 1, 30)[:, None], "coef": {"arm[T.drug]": 0.5}}
+        return "q1:q30 ~ arm", longirt.simulate("q1:q30 ~ arm", longirt.schedule(40, [0]), **items), {}
     if name == "irem-paper":
         return "q1:q8 ~ 1", binary(), {"model": "irem", "priors": "paper"}
     if name == "liu-hedeker":  # with a weak visit term, 40 persons' posterior has several modes
@@ -54,8 +61,8 @@ def plain_nuts(model):
         return mcmc.get_samples(group_by_chain=True)
 
 
-QUICK = ["graded", "liu-hedeker", "score", "one-visit", "sites", "irem-paper"]
-SLOW = ["score-priors", "irem", "partial-credit", "nominal", "nested-logit"]
+QUICK = ["graded", "liu-hedeker", "score", "one-visit", "sites", "irem-paper", "few-long-series"]
+SLOW = ["many-items", "score-priors", "irem", "partial-credit", "nominal", "nested-logit"]
 
 
 @pytest.mark.parametrize("name", [*QUICK, *(pytest.param(name, marks=pytest.mark.study) for name in SLOW)])
@@ -74,6 +81,18 @@ def test_fast_sampler_agrees_with_plain_nuts(name):
             errors += list((statistic[0].mean((0, 1)) - statistic[1].mean((0, 1))) / np.hypot(*mcse))
     assert np.abs(errors).max() < 4.5
     assert np.sqrt(np.mean(np.square(errors))) < 1.6
+
+
+@pytest.mark.parametrize("name", ["few-long-series", "many-items"])
+def test_the_stretch_has_the_jacobian_that_it_claims(name):
+    model = longirt.build(*case(name)[:2])
+    mode, _ = posterior_mode(model, marginal_for(model.specification.structure, model.data))
+    stretch, free = (
+        mode.coordinates.stretch,
+        mode.free + mode.root @ np.random.default_rng(0).normal(size=len(mode.free)),
+    )
+    columns = [(stretch(free + step)[0] - stretch(free - step)[0]) / 2e-6 for step in 1e-6 * np.eye(len(free))]
+    assert stretch(free)[1] == pytest.approx(np.linalg.slogdet(columns)[1], abs=1e-6)
 
 
 def test_numpyro_model_simulates_from_its_prior_in_single_precision():
