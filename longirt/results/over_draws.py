@@ -10,7 +10,7 @@ from longirt.model.parameters import Parameters, mean_draw
 from longirt.results.fitted import Fitted, central
 
 _WORK = 300_000  # responses times parameter draws; the more data, the less the parameters' uncertainty matters
-_MIN_DRAWS, _MAX_DRAWS = 4, 64
+_MIN_DRAWS, _MAX_DRAWS = 4, 128
 _SCALE_COST = 8  # persons' scales are one more dimension to integrate
 LEVEL = 1  # of the integration rule
 
