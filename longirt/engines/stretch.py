@@ -39,11 +39,14 @@ def stretch_at(model: Model, free: np.ndarray, root: np.ndarray) -> Stretch | No
 
     None where it is not needed, and where the family or the user's priors have no slopes on the real line.
     """
-    from numpyro.distributions.constraints import real
+    from numpyro.distributions.constraints import real, real_vector
 
     layout = model.layout
     names = np.repeat([site.name for site in layout.sites], [site.size for site in layout.sites])
-    slopes, is_real = layout.has_role("slope"), np.array([model.priors[name].support is real for name in names])
+    slopes, is_real = (
+        layout.has_role("slope"),
+        np.array([getattr(model.priors[name], "support", None) in (real, real_vector) for name in names]),
+    )
     if len(names) != len(free) or model.specification.structure.effects_on_offset or not is_real[slopes].any():
         return None
     size = slopes * free / (slopes @ free**2)

@@ -12,6 +12,10 @@ from longirt.model.parameters import Array, Parameters, size_of, unflatten
 # reported, and spares the sampler a cone.
 RADIUS_SD = 0.1
 
+# The trait's unit multiplies a parameter of every item. Wide, independent priors on K of them give that factor t a
+# prior like t^(K - 1), which inflates it: by a quarter for 50 items and 100 persons. More than these share a scale.
+MOST_INDEPENDENT = 10
+
 # Slopes all change sign when the trait does. Along a "ridge" value the likelihood may be level, and curved.
 # A "root" is a signed square root of a variance, or an entry of a Cholesky factor.
 Role = Literal["free", "positive", "slope", "ridge", "root"]
@@ -22,6 +26,11 @@ class Prior(NamedTuple):
 
     kind: str
     arguments: tuple[Any, ...]
+
+
+def shared_scale(spread: float) -> Prior:
+    """In place of independent Normal(0, spread) priors, which put the values' root mean square at `spread`."""
+    return Prior("SphericalT", (4.0, spread / 3))
 
 
 class Site(NamedTuple):
@@ -138,10 +147,13 @@ class Sites:
                 return first
             return np.concatenate([np.full(len(p.start), p.prior.arguments[place], float) for p in pieces])
 
-        return {
-            name: Prior(pieces[0].prior.kind, tuple(joined(pieces, n) for n in range(len(pieces[0].prior.arguments))))
-            for name, pieces in self._pieces.items()
-        }
+        def prior(pieces: list[_Piece]) -> Prior:
+            kind, arguments = pieces[0].prior
+            if pieces[0].role == "slope" and sum(len(piece.start) for piece in pieces) > MOST_INDEPENDENT:
+                return shared_scale(arguments[1])
+            return Prior(kind, tuple(joined(pieces, n) for n in range(len(arguments))))
+
+        return {name: prior(pieces) for name, pieces in self._pieces.items()}
 
     def layout(self, *, unit: float, unit_variance: bool, orient: bool) -> Layout:
         sites = tuple(Site(name, sum(len(p.start) for p in ps), ps[0].role) for name, ps in self._pieces.items())

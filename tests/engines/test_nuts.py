@@ -152,3 +152,11 @@ def test_a_refit_to_similar_data_compiles_nothing_and_a_seed_repeats(method, cap
     assert not [record.message for record in caplog.records if "Compiling" in record.message]
     np.testing.assert_allclose(first, again, atol=1e-6)
     assert not jax.config.jax_enable_x64
+
+
+def test_many_items_do_not_inflate_the_discriminations():
+    """Independent priors put their mean a quarter above maximum likelihood's."""
+    data = longirt.simulate("q1:q50 ~ 1", longirt.schedule(100, [0]), discrimination=1.5, threshold=[-1.5, 0, 1.5])
+    sizes = longirt.fit("q1:q50 ~ 1", data, progress=False).posterior["discrimination"].mean("item")
+    at_maximum = longirt.fit("q1:q50 ~ 1", data, method="ml").summary("discrimination")["estimate"].mean()
+    assert abs(sizes.mean() - at_maximum) < sizes.std()

@@ -44,3 +44,11 @@ def test_fits_to_1000_persons_come_near_the_true_items():
 def test_the_example_recovers_persons_nearly_as_well_as_the_true_items():
     rows = pd.DataFrame(EXAMPLE["replicate"](1.0, 400, 20, "ml", np.random.default_rng(0))).set_index("model")
     assert rows.loc["IREM", "rmse"] < min(rows.loc["true items", "rmse"] + 0.03, rows.loc["2PL", "rmse"])
+
+
+@pytest.mark.study
+def test_many_items_do_not_inflate_the_traits():
+    """Under the unit rule, posterior means cannot vary more than the traits do. Independent priors made it 1.12."""
+    items = {"difficulty": np.linspace(-1, 1, 50)[:, None], "item_scale": 0.8, "scale_coef": {"Intercept": -0.5}}
+    data = longirt.simulate("q1:q50 ~ 1", longirt.schedule(200, [0]), model="irem", scale_sd=0.6, **items)
+    assert longirt.fit("q1:q50 ~ 1", data, model="irem", progress=False).traits()["estimate"].std() < 1

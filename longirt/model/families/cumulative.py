@@ -80,11 +80,11 @@ def interval_log_prob(category: Array, location: Array, cuts: Array, sharpness: 
 
 
 def declare_thresholds(
-    sites: Sites, items: Items, starts: list[np.ndarray], name: str, prior: Prior, span: float
+    sites: Sites, items: Items, starts: list[np.ndarray], name: str, prior: Prior, span: float | str
 ) -> None:
     """Each item's middle threshold as the site `name`, and positive gaps outwards from it, which keep the order.
 
-    `span` is the prior's expected distance over all of an item's categories.
+    `span` is the prior's expected distance over all of an item's categories, or the site that is the gaps' rate.
     """
     n_cuts = max(items.n_categories) - 1
     sites.constant.item[:, 1 : 1 + n_cuts] = FAR * np.arange(1, n_cuts + 1)
@@ -101,5 +101,5 @@ def declare_thresholds(
             sites.add(name, starts[item][middle], prior, sites.index.item[item, 1 + cuts], np.ones(len(cuts)))
         start = np.diff(np.mean([starts[item] for item in members], axis=0))[gaps[:, 0] - 1]
         targets, basis = sites.index.item[np.ix_(members, 1 + cuts)], np.tile(outwards, len(members))
-        gap_prior = Prior("Exponential", (len(counts) / span,))
+        gap_prior = Prior("Exponential", (span if isinstance(span, str) else len(counts) / span,))
         sites.add(f"{name}_gap", start, gap_prior, targets, basis, role="positive")
