@@ -26,6 +26,8 @@ from longirt.results.uncertainty import Interval, interval
 
 Result = TypeVar("Result")
 
+_USUAL_RANGE = 0.0, 100.0  # stands in for the covariates of a fit without data, so that an age of 99 passes
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -74,7 +76,7 @@ class Fitted:
         numeric = set(self.recipe.variables) - set(self.recipe.levels) - self.recipe.parsed.declared_factors
         for name in (name for name in self.recipe.variables if name in numeric and name in frame):
             require_columns(frame, [name], "covariate")
-            own = self.design.frame[name].dropna().unique() if self.stored_design else []
+            own = self.design.frame[name].dropna().unique() if self.stored_design else _USUAL_RANGE
             refuse_missing_codes(pd.Series(as_numbers(frame[name]), name=name), self.options.missing, np.asarray(own))
         return frame
 

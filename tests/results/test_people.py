@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -116,13 +118,15 @@ def test_bad_requests_are_refused(arguments, message):
         fitted("score").change(**arguments)
 
 
-def test_a_missing_code_in_one_new_row_is_refused():
+@pytest.mark.parametrize("keeps_data", [True, False])
+def test_a_missing_code_in_one_new_row_is_refused(keeps_data):
     data = trial().assign(age=20.0 + trial()["id"] % 50)
     fit = longirt.fit("q1:q5 ~ week + age + (1 | id)", data, model="score", method="reml")
+    fit = fit if keeps_data else replace(fit, stored_design=None)
     for call in (fit.traits, fit.predict):
         with pytest.raises(LongirtError, match="'age' has -99 in 1 row"):
             call(data.head(1).assign(age=-99))
-    assert np.isfinite(fit.traits(data.head(1).assign(age=99))["estimate"]).all()
+    assert np.isfinite(fit.traits(data.head(3).assign(age=[97, 97.5, 99]))["estimate"]).all()
 
 
 def test_whole_times_come_back_as_they_were_given():

@@ -32,21 +32,7 @@ class Scaled(Family):
     def declare(self, sites: Sites, items: Items) -> None:
         slopes = np.abs(guess_discriminations(items.response, items.observed)).clip(0.3)
         starts = [guess_thresholds(items.counts(item), slope) / slope for item, slope in enumerate(slopes)]
-        scale_prior, difficulty_prior = Prior("LogNormal", (0.0, 1.0)), Prior("Normal", (0.0, 3.0))
-        span: float | str = _SPAN
-        if items.paper_priors and items.bayesian:
-            sites.add("difficulty_mean", 0.0, Prior("Cauchy", (0.0, 5.0)))
-            sites.add("difficulty_sd", 1.0, Prior("HalfCauchy", (5.0,)), role="positive")
-            difficulty_prior = Prior("Normal", ("difficulty_mean", "difficulty_sd"))
-            if not items.has_scale and items.discrimination == "free":  # the paper's 2PL, whose ln a is -ln sigma
-                sites.add("item_scale_sd", 1.0, Prior("HalfCauchy", (5.0,)), role="positive")
-                scale_prior = Prior("LogNormal", (0.0, "item_scale_sd"))
-        elif items.bayesian and len(slopes) > MOST_INDEPENDENT:  # here all of an item's parameters carry the unit
-            difficulty_prior, scale_prior = shared_scale(3.0), Prior("LogNormal", ("item_scale_mean", 1.0))
-            sites.add("item_scale_mean", 0.0, Prior("Normal", (0.0, 0.5)))
-            if min(items.n_categories) == max(items.n_categories) > 2:
-                rate, span = items.n_categories[0] / (_SPAN / 3), "difficulty_gap_rate"
-                sites.add(span, rate, Prior("LogNormal", (np.log(rate), 1.0)))
+        scale_prior, difficulty_prior, span = _priors(sites, items)
         # Beside epsilon, the likelihood may well peak at sigma = 0, which a free sign makes an ordinary point.
         role: Role = "positive" if items.bayesian else "root"
         start, column = LOGISTIC_SD / slopes * (0.7 if items.has_scale else 1.0), sites.index.item[:, 0]
@@ -80,3 +66,23 @@ class Scaled(Family):
 
     def table(self, stated: Stated, n_items: int) -> tuple[np.ndarray, list[int]]:
         return stated_table(stated.numbers("item_scale", (n_items,), 1.0), stated, "difficulty")
+
+
+def _priors(sites: Sites, items: Items) -> tuple[Prior, Prior, float | str]:
+    """For sigma, the middle difficulty and the gaps. The sites that they share are added first."""
+    scale_prior, difficulty_prior = Prior("LogNormal", (0.0, 1.0)), Prior("Normal", (0.0, 3.0))
+    span: float | str = _SPAN
+    if items.paper_priors and items.bayesian:
+        sites.add("difficulty_mean", 0.0, Prior("Cauchy", (0.0, 5.0)))
+        sites.add("difficulty_sd", 1.0, Prior("HalfCauchy", (5.0,)), role="positive")
+        difficulty_prior = Prior("Normal", ("difficulty_mean", "difficulty_sd"))
+        if not items.has_scale and items.discrimination == "free":  # the paper's 2PL, whose ln a is -ln sigma
+            sites.add("item_scale_sd", 1.0, Prior("HalfCauchy", (5.0,)), role="positive")
+            scale_prior = Prior("LogNormal", (0.0, "item_scale_sd"))
+    elif items.bayesian and len(items.n_categories) > MOST_INDEPENDENT:  # all three carry the trait's unit
+        difficulty_prior, scale_prior = shared_scale(3.0), Prior("LogNormal", ("item_scale_mean", 1.0))
+        sites.add("item_scale_mean", 0.0, Prior("Normal", (0.0, 0.5)))
+        if min(items.n_categories) == max(items.n_categories) > 2:
+            rate, span = items.n_categories[0] / (_SPAN / 3), "difficulty_gap_rate"
+            sites.add(span, rate, Prior("LogNormal", (np.log(rate), 1.0)))
+    return scale_prior, difficulty_prior, span
