@@ -29,6 +29,7 @@ _WANTED_OPTIONS = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "tree_reduction_rewriter,cse_barrier_expander,cpu-parallel-task-assigner",
 }
 _MAPS = Path("/proc/self/maps")
 _MOST_MAPS = 45_000

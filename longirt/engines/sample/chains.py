@@ -1,4 +1,8 @@
-"""NumPyro's NUTS transition on a whitened density, one chain to a thread."""
+"""NumPyro's NUTS transition on a whitened density, one chain to a thread.
+
+Each leaf of the tree is several steps of the integrator. The right length is known where the density is nearly a
+standard normal, and a tree of single steps spends half its gradients on finding it.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -12,38 +16,43 @@ from longirt.engines.sample.whitening import Whitened
 from longirt.model.parameters import Array, flatten
 from longirt.runtime import compiled, to_device
 
-MAX_DEPTH = 10
+MAX_DEPTH = 2
+_JITTER = 0.25  # of the step size, so that no direction comes back to where it began every time
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
 
 
 class Tuning(NamedTuple):
     step_size: float
     depth: int
+    steps_per_leaf: int
 
 
-def _leapfrog(
-    density: Whitened, cos: Array, sin: Array, step_size: Array, _mass: Array, state: IntegratorState
-) -> IntegratorState:
-    """Split Hamiltonian integration: the standard normal part of the density is an exact rotation.
+def _leaf(density: Whitened, n_steps: Array, step_size: Array, _mass: Array, state: IntegratorState) -> IntegratorState:
+    """Split Hamiltonian integration (Shahbaba and others 2014): the density's standard normal part is a rotation.
 
     Only the small remainder is discretised, which allows steps twice as long as the usual leapfrog's.
     """
-    position, momentum, _, gradient = state
-    momentum -= step_size / 2 * (gradient - position)
-    sin *= jnp.sign(step_size)  # the tree grows both ways
-    position, momentum = cos * position + sin * momentum, cos * momentum - sin * position
-    energy, gradient = jax.value_and_grad(lambda position: -density.log_density(position))(position)
-    return IntegratorState(position, momentum - step_size / 2 * (gradient - position), energy, gradient)
+    cos, sin = jax.lax.optimization_barrier((jnp.cos(step_size), jnp.sin(step_size)))
+
+    def step(_: Array, state: IntegratorState) -> IntegratorState:
+        position, momentum, _, gradient = state
+        momentum -= step_size / 2 * (gradient - position)
+        position, momentum = cos * position + sin * momentum, cos * momentum - sin * position
+        energy, gradient = jax.value_and_grad(lambda position: -density.log_density(position))(position)
+        return IntegratorState(position, momentum - step_size / 2 * (gradient - position), energy, gradient)
+
+    return jax.lax.fori_loop(0, n_steps, step, IntegratorState(*state))
 
 
 @compiled
 def _transition(
-    density: Whitened, state: IntegratorState, momentum: Array, step_size: Array, depth: Array, seed: Array
+    density: Whitened, state: IntegratorState, momentum: Array, step_size: Array, counts: Array, seed: Array
 ) -> tuple[IntegratorState, Array]:
-    """The next state, and one vector of its statistics and parameters."""
+    """The next state, and one vector of its statistics and parameters. `counts` are the depth and steps per leaf."""
+    depth, steps_per_leaf = counts
     key, mass = jax.random.wrap_key_data(seed, impl="threefry2x32"), jnp.ones_like(momentum)
     tree = build_tree(
-        partial(_leapfrog, density, jnp.cos(step_size), jnp.sin(step_size)),
+        partial(_leaf, density, steps_per_leaf),
         euclidean_kinetic_energy,
         state._replace(r=momentum),
         mass,
@@ -56,7 +65,7 @@ def _transition(
         -tree.z_proposal_pe,
         tree.z_proposal_energy,
         acceptance,
-        tree.num_proposals,
+        tree.num_proposals * steps_per_leaf,
         tree.depth,
         tree.diverging,
         step_size,
@@ -87,7 +96,7 @@ class Chain:
         self.density = density
         for shrink in (1.0, 0.3, 0.0):
             self.state = to_device(IntegratorState(position * shrink, None, np.float64(1e300), 0 * position))
-            if self.step(Tuning(0.0, 1))[0] > -1e299:
+            if self.step(Tuning(0.0, 1, 1))[0] > -1e299:
                 break
 
     def _normal(self) -> np.ndarray:
@@ -98,7 +107,7 @@ class Chain:
     def step(self, tuning: Tuning) -> np.ndarray:
         """`STATISTICS`, then the free values, then the flattened parameters."""
         seed = self.rng.integers(2**32, size=2, dtype=np.uint32)
-        self.state, record = _transition(
-            self.density, self.state, self._normal(), np.float64(tuning.step_size), np.int64(tuning.depth), seed
-        )
+        step_size = np.float64(tuning.step_size * self.rng.uniform(1 - _JITTER, 1 + _JITTER))
+        counts = np.array([tuning.depth, tuning.steps_per_leaf])
+        self.state, record = _transition(self.density, self.state, self._normal(), step_size, counts, seed)
         return np.asarray(record)

@@ -13,7 +13,7 @@ from longirt.integration.routes.nested.quadrature import Chunk, Output, flat_nod
 from longirt.integration.routes.nested.rules import Rule
 from longirt.model.parameters import Array, Parameters, flatten
 from longirt.model.predictor import Loadings, Predictor, Structure, loadings, predictor
-from longirt.runtime import compiled, pad
+from longirt.runtime import compiled, pad, single
 
 # With many items, visits respond to only a few combinations of their parameters, such as a common shift.
 _MAX_RANK = 24
@@ -43,7 +43,7 @@ class Expansion(NamedTuple):
     remainder: Array  # [row]: the trait's precision beyond that column
     item: Array  # [item parameter]: at the mode
     projection: Array  # [rank, item parameter]
-    slopes: Array  # [rank, row * feature]
+    slopes: Array  # [rank, feature * row], in single precision
     scale: ScaleExpansion | None
     # [item parameter]: the mode's slopes, where their common size varies too much for features to be linear in it.
     discriminations: Array | None
@@ -71,7 +71,7 @@ def evaluate_expansion(
         centre = centre.at[:, 0].add(expansion.shift @ (item - expansion.item))
     centre = centre if size is None else centre / size
     change = expansion.projection @ (item - expansion.item)
-    features += (change @ expansion.slopes).reshape(features.shape)
+    features += (single(change) @ expansion.slopes).reshape(features.shape[::-1]).T
     gradient, column = jnp.split(features if size is None else features * size, 2, axis=1)
     precision = column[:, :, None] * column[:, None, :]
     if column.shape[1] > 1:
@@ -146,10 +146,10 @@ def expansion_at(
 
 def _low_rank(slopes: np.ndarray, features: np.ndarray, item_root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The combinations of item parameters that move the features most over the posterior, and their slopes."""
-    flat = slopes.reshape(-1, slopes.shape[-1])
+    flat = slopes.swapaxes(0, 1).reshape(-1, slopes.shape[-1])
     if flat.shape[1] <= 2 * _MAX_RANK:
-        return np.eye(flat.shape[1]), np.ascontiguousarray(flat.T)
+        return np.eye(flat.shape[1]), np.ascontiguousarray(flat.T, np.float32)
     per_sd = (slopes / np.sqrt(1 + features[:, -1:, None] ** 2)).reshape(flat.shape)
     directions = item_root @ np.linalg.eigh(item_root.T @ (per_sd.T @ per_sd) @ item_root)[1][:, -_MAX_RANK:]
     projection = directions.T @ np.linalg.pinv(item_root @ item_root.T, rtol=1e-10, hermitian=True)
-    return projection, np.ascontiguousarray((flat @ directions).T)
+    return projection, np.ascontiguousarray((flat @ directions).T, np.float32)

@@ -19,11 +19,12 @@ MAX_DRAWS = 4000  # per chain
 _WARMUP = 50  # per chain
 _PILOTS = 400, 800  # draws in all, after which the coordinates are checked
 _BLOCK = 25  # transitions between updates of the progress bar, and so between chances to interrupt
-# A standard normal takes pi / 2 to a fresh draw, and NUTS lands about half-way along its trajectory. Longer ones
-# overshoot to the mirror image, which flatters the bulk ESS and harms the tails'.
-_LENGTH = 2.3, 3.0
-_SHORT = 0.8  # of the shortest: a deep tree that is so long gives more for its gradients than one twice as dear
-_ACCEPTANCE = 0.8, 0.95, 0.99  # raised after divergences
+# A standard normal takes a quarter turn, pi / 2, to a fresh draw. A leaf is a little longer, since wide directions are
+# the slow ones. Much longer ones overshoot to the mirror image, which flatters the bulk ESS and harms the tails'.
+_LEAF_LENGTH = 1.8
+_MOST_STEPS = 128  # in a leaf
+_MOST_REACH = 8
+_ACCEPTANCE = 0.85, 0.95, 0.99  # raised after divergences
 
 
 class Sample(NamedTuple):
@@ -41,7 +42,8 @@ class Sampler:
         self.density, self.bar, self.n_free = density, bar, len(density.shape.centre)
         real, on_device = np.r_[np.ones(self.n_free, bool), latent_mask], to_device(density)
         self.chains = [Chain(on_device, real, child) for child in seed.spawn(n_chains)]
-        self.step_size, self.stretch = min(3 * real.sum() ** -0.25, 0.9), 1.0
+        self.step_size = min(3 * real.sum() ** -0.25, 0.9)
+        self.reach = 1  # of a transition, in quarter turns
 
     def start_at(self, rivals: Sequence[np.ndarray]) -> None:
         """Every second chain starts from another mode, so that R-hat shows if the chains cannot pass between them."""
@@ -64,7 +66,7 @@ class Sampler:
                     return result
                 slow = result.convergence.ess < 0.15 * records[..., 0].size
                 if slow and not self._reshape(records, acceptance):  # wide in a way that no shape captures
-                    self.stretch = min(2 * self.stretch, 8)
+                    self.reach = min(2 * self.reach, _MOST_REACH)
                 wanted = min(wanted + max(wanted // 2, 100), MAX_DRAWS)
             self.step_size = self._tuning().step_size / 2
         raise AssertionError("The last attempt always returns.")
@@ -97,19 +99,18 @@ class Sampler:
         block = 5
         self.bar.total += n_steps * len(self.chains)
         for number in range(n_steps // block):
-            records = self._advance(Tuning(self.step_size, min(self._tuning().depth, 6)), block)
+            records = self._advance(self._tuning()._replace(step_size=self.step_size), block)
             # Rejections grow as the square of the step size.
             rejected = max(1 - _statistic(records, "acceptance_rate").mean(), 1e-4)
             factor = np.clip(np.sqrt((1 - acceptance) / rejected), 0.4, 1.5)
             self.step_size = min(self.step_size * factor ** min(1.0, 3 / (number + 1)), 1.0)
 
     def _tuning(self) -> Tuning:
-        """The shallowest tree that is long enough, with the step shortened if that tree would be too long."""
-        shortest, longest = (length * self.stretch for length in _LENGTH)
-        depth = min(max(math.ceil(math.log2(shortest / self.step_size + 1)), 2), MAX_DEPTH)
-        if depth > 3 and self.step_size * (2 ** (depth - 1) - 1) > _SHORT * shortest:
-            depth -= 1
-        return Tuning(min(self.step_size, longest / (2**depth - 1)), depth)
+        """One leaf does for a standard normal. To reach further the tree doubles, and lands two leaves away."""
+        depth = 1 if self.reach == 1 else MAX_DEPTH
+        length = _LEAF_LENGTH * self.reach / depth
+        n_steps = min(math.ceil(length / self.step_size), _MOST_STEPS)
+        return Tuning(min(self.step_size, length / n_steps), depth, n_steps)
 
     def _nothing(self) -> np.ndarray:
         return np.zeros(

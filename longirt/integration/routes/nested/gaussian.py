@@ -36,7 +36,7 @@ class Conditional(NamedTuple):
 
     def log_root(self) -> Array:
         """[person]: the log-determinant of `person_root`."""
-        return jnp.log(jnp.diagonal(self.person_root, axis1=-2, axis2=-1)).sum(-1)
+        return jnp.log((self.person_root * jnp.eye(self.person_root.shape[-1])).sum(-1)).sum(-1)
 
 
 def per_person(values: Array, person: Array, n_persons: int) -> Array:
