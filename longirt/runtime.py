@@ -164,6 +164,16 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(np.asarray, tree)
 
 
+def stored(values: Any) -> Any:
+    """In compiled code: computed once and kept, where XLA would work them out anew in each loop that reads them."""
+    return jax.lax.optimization_barrier(values)
+
+
+def regrouped(values: Any, *shape: int) -> Any:
+    """In compiled code: a reshape that splits or joins long axes. A loop that includes one does not vectorise."""
+    return stored(stored(values).reshape(shape))
+
+
 def single(tree: Any) -> Any:
     return jax.tree.map(lambda values: values.astype(np.float32), tree)
 

@@ -14,7 +14,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kineti
 
 from longirt.engines.sample.whitening import Whitened
 from longirt.model.parameters import Array, flatten
-from longirt.runtime import compiled, to_device
+from longirt.runtime import compiled, stored, to_device
 
 MAX_DEPTH = 2
 _JITTER = 0.25  # of the step size, so that no direction comes back to where it began every time
@@ -32,7 +32,7 @@ def _leaf(density: Whitened, n_steps: Array, step_size: Array, _mass: Array, sta
 
     Only the small remainder is discretised, which allows steps twice as long as the usual leapfrog's.
     """
-    cos, sin = jax.lax.optimization_barrier((jnp.cos(step_size), jnp.sin(step_size)))
+    cos, sin = stored((jnp.cos(step_size), jnp.sin(step_size)))
 
     def step(_: Array, state: IntegratorState) -> IntegratorState:
         position, momentum, _, gradient = state

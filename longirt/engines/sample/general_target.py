@@ -20,7 +20,7 @@ from longirt.integration.routes.general.panel import Panel, joined
 from longirt.integration.routes.general.propagation import Approximation, AtScale
 from longirt.model.parameters import Array, Parameters, flatten
 from longirt.model.predictor import Structure
-from longirt.runtime import compiled, single, to_host
+from longirt.runtime import compiled, regrouped, single, to_host
 
 _FARTHEST_SCALE = 2.0  # in ln epsilon: how far from the mode the pseudo-observations follow it
 
@@ -88,21 +88,17 @@ def _log_joint(structure: Structure, parameters: Parameters, expansion: _Expansi
     if structure.family.is_normal:
         return (at.loglik(at.of_scores()) - scale**2 / 2).sum()
     moved = _own_items(blocks) - expansion.item
-    gradient = expansion.gradient + jnp.einsum("fa,fa...->f...", moved, expansion.gradient_slopes)
+    gradient = expansion.gradient + (moved[..., None, None, None] * expansion.gradient_slopes).sum(1)
     precision = expansion.precision
     if by_scale is not None and structure.has_scale:
         surprise = _FARTHEST_SCALE * jnp.tanh((single(_log_scales(at)) - by_scale.log_scale) / _FARTHEST_SCALE)
         gradient += by_scale.gradient_slope * surprise
         precision *= jnp.exp(by_scale.log_precision_slope * surprise)
     given = at.conditional(Pseudo(gradient + precision * expansion.centre, precision))
-    normals = given.normals(as_normals(structure, panel, single(standard[..., None])))
+    normals = given.normals(as_normals(structure, panel, regrouped(single(standard), *standard.shape, 1)))
     factors = log_factors(blocks, scale, given.form.mean + given.form.deviation(normals))
-    terms = factors, given.log_jacobian()[None], *(-(part**2) / 2 for part in (*normals[:3], scale[None]))
-    return sum(
-        jnp.ones(len(term), term.dtype).dot(term.reshape(len(term), -1)).astype(float).sum()
-        for term in terms
-        if term.size
-    )
+    terms = factors, given.log_jacobian(), *(-(part**2) / 2 for part in (*normals[:3], scale))
+    return sum(term.astype(float).sum() for term in terms)
 
 
 def _own_items(blocks: list[Block]) -> Array:

@@ -16,6 +16,7 @@ from longirt.formula.outcome import Responses
 from longirt.model.layout import Role, Sites, shared
 from longirt.model.parameters import Array
 from longirt.model.stated import Stated
+from longirt.runtime import stored
 
 # A logit this far out is a probability of exactly 0 or 1, with finite gradients. It marks absent categories.
 FAR = 1e6
@@ -210,7 +211,7 @@ def part_of(sites: Sites, members: Any, width: int) -> Iterator[Sites]:
 
 def pick(values: Array, category: Array) -> Array:
     """`values[category]` as a masked sum, which vectorises in both directions where a gather would not."""
-    return jnp.where(jnp.arange(len(values)) == category, values, 0.0).sum()
+    return stored(jnp.where(jnp.arange(len(values)) == category, values, 0.0).sum())
 
 
 def _small_odds(logit: Array) -> Array:

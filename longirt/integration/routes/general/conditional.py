@@ -10,15 +10,15 @@ to the one before, and drawn forwards: the information form of Kalman's smoother
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from longirt.integration.routes.general.form import Form, Normals, mixed
+from longirt.integration.routes.general.recursions import backwards, following, forwards, over_visits, previous
 from longirt.integration.routes.general.small_matrices import (
-    back_substitute,
-    cholesky_solve,
+    congruent,
     diagonal,
     identity,
     inverse_root,
@@ -38,7 +38,7 @@ class Pseudo(NamedTuple):
 
 
 class _Inner(NamedTuple):
-    """A block's normals are root' (pull - coupling border - recall state + z), given the `state` before it.
+    """A block's normals are root' (pull - coupling border + z) - feedback state, given the `state` before it.
 
     A block is a visit's states or one habit. Arrays are [normal, ..., block, person, 1].
     """
@@ -46,16 +46,17 @@ class _Inner(NamedTuple):
     root: Array  # lower triangular
     pull: Array
     coupling: Array
-    recall: Array | None = None
+    feedback: Array | None = None
+    transition: Array | None = None  # how the visit's states depend on those before
 
 
 @dataclass(frozen=True)
 class Conditional:
-    """border = lower'^-1 (border_pull + z), and then the inner normals."""
+    """border = border_root' (border_pull + z), and then the inner normals."""
 
     form: Form
     habits_are_inner: bool
-    lower: Array  # [border, border, person, 1]
+    border_root: Array  # [border, border, person, 1], lower triangular
     border_pull: Array  # [border, person, 1]
     inner: _Inner
     log_at_mean: Array  # [person]: of the pseudo-observations where all normals are zero
@@ -67,28 +68,20 @@ class Conditional:
         return self._completed(self.border_pull + jnp.concatenate([standard.person, outer]), self.inner.pull + inner)
 
     def _completed(self, border_pull: Array, inner_pull: Array) -> Normals:
-        form, border, spread = self.form, back_substitute(self.lower, border_pull), transposed(self.inner.root)
-        inner = times(spread, inner_pull - times(self.inner.coupling, border[:, None]))
+        form = self.form
+        border = times(transposed(self.border_root), border_pull)
+        inner = times(transposed(self.inner.root), inner_pull - times(self.inner.coupling, border[:, None]))
         person, outer = jnp.split(border, [form.effects.shape[1]])
         if self.habits_are_inner:
             return Normals(person, outer.reshape(*form.state.shape[1:3], *outer.shape[1:]), inner[0])
         if form.keep is None:
             return Normals(person, inner, outer)
-        feedback, transition = self.transition()
-        new = form.fresh * inner
-        before = _over_visits(lambda state, step: (times(step[0], state) + step[1], state), new, (transition, new))
-        inner -= times(feedback, before)
-        return Normals(person, inner, outer, form.keep * before + form.fresh * inner)
-
-    def transition(self) -> tuple[Array, Array]:
-        """How a visit's new normals, and its states, depend on the states before it."""
-        assert self.form.keep is not None and self.form.fresh is not None
-        feedback = product(transposed(self.inner.root), self.inner.recall)
-        return feedback, identity(feedback) * self.form.keep - self.form.fresh[:, None] * feedback
+        states = forwards(times, self.inner.transition, form.fresh * inner)
+        return Normals(person, inner - times(self.inner.feedback, previous(states)), outer, states)
 
     def log_jacobian(self) -> Array:
         """[person]: of `normals`."""
-        return (jnp.log(diagonal(self.inner.root)).sum((0, 1)) - jnp.log(diagonal(self.lower)).sum(0))[:, 0]
+        return (jnp.log(diagonal(self.inner.root)).sum((0, 1)) + jnp.log(diagonal(self.border_root)).sum(0))[:, 0]
 
     def whitened_pull(self) -> Array:
         """[normal, person]: its sum of squares is what the normals explain."""
@@ -100,28 +93,21 @@ class Conditional:
 
     def moments(self) -> tuple[Array, Array]:
         """Each argument's mean and variance."""
-        form, size = self.form, len(self.lower)
+        form, size = self.form, len(self.border_root)
         # The first point is the mean, and each other one a unit step in one normal of the border.
         steps = jnp.eye(size, size + 1, 1)[:, None] + self.border_pull * (first := jnp.arange(size + 1) == 0)
         moved = form.deviation(self._completed(steps, self.inner.pull * first))
         variance = (moved[..., 1:] ** 2).sum(-1, keepdims=True)
         if self.habits_are_inner:
             return form.mean + moved[..., :1], variance + (form.habit * self.inner.root[0, 0, :, None]) ** 2
-        of_channels = product(product(form.state, self.state_covariance()), transposed(form.state))
+        of_channels = congruent(form.state, self.state_covariance())
         return form.mean + moved[..., :1], variance + mixed(_pairs(form.weight).swapaxes(0, 1), _flat(of_channels))
 
     def state_covariance(self) -> Array:
         """Given the border."""
         root = self.inner.root if self.form.fresh is None else self.inner.root * self.form.fresh
         new = product(transposed(root), root)
-        if self.form.keep is None:
-            return new
-
-        def advance(covariance: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-            covariance = product(product(step[0], covariance), transposed(step[0])) + step[1]
-            return covariance, covariance
-
-        return _over_visits(advance, new, (self.transition()[1], new))
+        return new if self.form.keep is None else forwards(congruent, self.inner.transition, new)
 
 
 def conditional(form: Form, pseudo: Pseudo) -> Conditional:
@@ -132,7 +118,7 @@ def conditional(form: Form, pseudo: Pseudo) -> Conditional:
     on_effects, on_states = transposed(form.effects), transposed(form.state)
     of_channels = mixed(_pairs(form.weight), precision).reshape(n_channels, n_channels, *precision.shape[1:])
     pulled, weighted = mixed(form.weight, pull), product(on_states, of_channels)
-    border = product(product(on_effects, of_channels), form.effects).sum(2)
+    border = congruent(on_effects, of_channels).sum(2)
     border_pull, own_pull = times(on_effects, pulled).sum(1), times(on_states, pulled)
     own, coupling = product(weighted, form.state), product(weighted, form.effects)
 
@@ -155,8 +141,9 @@ def conditional(form: Form, pseudo: Pseudo) -> Conditional:
 
     inner = _eliminated(own, own_pull, coupling) if form.keep is None else _filtered(form, own, own_pull, coupling)
     border += identity(border) - product(transposed(inner.coupling), inner.coupling).sum(2)
-    lower, border_pull = cholesky_solve(border, border_pull - times(transposed(inner.coupling), inner.pull).sum(1))
-    return Conditional(form, habits_are_inner, lower, border_pull, inner, pseudo.log_value(form.mean).sum((0, 1, 3)))
+    root = inverse_root(border)
+    border_pull = times(root, border_pull - times(transposed(inner.coupling), inner.pull).sum(1))
+    return Conditional(form, habits_are_inner, root, border_pull, inner, pseudo.log_value(form.mean).sum((0, 1, 3)))
 
 
 def _eliminated(precision: Array, pull: Array, coupling: Array) -> _Inner:
@@ -165,33 +152,37 @@ def _eliminated(precision: Array, pull: Array, coupling: Array) -> _Inner:
 
 
 def _filtered(form: Form, precision: Array, pull: Array, coupling: Array) -> _Inner:
-    """The loop over visits only passes the messages on. All else is done for every visit at once."""
-
-    def eliminate(known: Array, keep: Array, fresh: Array) -> tuple[Array, Array]:
-        """`known` has the columns of the states' precision, of their pull and of their coupling with the border."""
-        own, rest = jnp.split(known, [len(known)], axis=1)
-        root = inverse_root(identity(own) + fresh[:, None] * own * fresh)
-        return root, jnp.concatenate([own * keep, rest], axis=1)
-
-    def pass_back(later: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        own, keep, fresh = step
-        root, columns = eliminate(own + later, keep, fresh)
-        whitened = product(root * fresh, columns)
-        return keep[:, None] * columns - product(transposed(whitened[:, : len(own)]), whitened), later
-
-    own = jnp.concatenate([precision, pull[:, None], coupling], axis=1)
-    later = _over_visits(pass_back, own, (own, form.keep, form.fresh), reverse=True)
-    root, columns = eliminate(own + later, form.keep, form.fresh)
-    recall, pull, coupling = jnp.split(product(root * form.fresh, columns), [len(own), len(own) + 1], axis=1)
-    return _Inner(root, pull[:, 0], coupling, recall)
+    known = _known_precision(precision, form.keep, form.fresh)
+    root, feedback, transition = _given_earlier(form.keep, form.fresh, known)
+    columns = backwards(product, transition, jnp.concatenate([pull[:, None], coupling], axis=1))
+    whitened = product(root * form.fresh, columns)
+    return _Inner(root, whitened[:, 0], whitened[:, 1:], feedback, transition)
 
 
-def _over_visits(step: Any, like: Array, by_visit: Any, *, reverse: bool = False) -> Array:
-    """A scan along the axis of visits, which is the third from last, starting from zeros `like` one visit."""
-    leading = jax.tree.map(lambda values: jnp.moveaxis(values, -3, 0), by_visit)
-    return jnp.moveaxis(
-        jax.lax.scan(step, jnp.zeros_like(like[..., 0, :, :]), leading, reverse=reverse, unroll=4)[1], 0, -3
-    )
+def _given_earlier(keep: Array, fresh: Array, known: Array) -> tuple[Array, Array, Array]:
+    """The root, feedback and transition of visits whose states have the precision `known` from then on."""
+    root = inverse_root(identity(known) + fresh[:, None] * known * fresh)
+    feedback = product(transposed(root), product(root * fresh, known * keep))
+    return root, feedback, identity(known) * keep - fresh[:, None] * feedback
+
+
+def _passed_back(keep: Array, fresh: Array, known: Array) -> Array:
+    """The precision that this gives the states before."""
+    return product(transposed(_given_earlier(keep, fresh, known)[2]), known * keep)
+
+
+@jax.custom_jvp
+def _known_precision(precision: Array, keep: Array, fresh: Array) -> Array:
+    """K_j of each visit's states, from that visit and the later ones: Riccati's recursion."""
+    return over_visits(_passed_back, (following(keep), following(fresh)), precision, reverse=True)
+
+
+@_known_precision.defjvp
+def _known_precision_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """dK_j = (its change with K_(j+1) held) + T_(j+1)' dK_(j+1) T_(j+1), for the transitions T."""
+    known = _known_precision(*primals)
+    _, direct = jax.jvp(lambda own, *link: own + following(_passed_back(*link, known)), primals, tangents)
+    return known, backwards(congruent, _given_earlier(*primals[1:], known)[2], direct)
 
 
 def _pairs(weight: Array) -> Array:

@@ -24,7 +24,7 @@ from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Data, Loadings, Structure, item_in_row, loadings, states_kept
 from longirt.model.states import fresh
 from longirt.model.subscales.stacking import parts_of
-from longirt.runtime import single
+from longirt.runtime import regrouped, single, stored
 
 
 class Normals(NamedTuple):
@@ -80,12 +80,7 @@ class Block(NamedTuple):
 
 
 def mixed(weight: Array, values: Array) -> Array:
-    """The sum over the first axis of `values` [n, visit, person, point], by `weight` [..., n, visit, person, 1].
-
-    Where all rows share the weights it is a matrix product, whose gradient is far quicker than a reduction's.
-    """
-    if weight.shape[-3:] == (1, 1, 1):
-        return jnp.tensordot(weight[..., 0, 0, 0], values, 1)
+    """The sum over the first axis of `values` [n, visit, person, point], by `weight` [..., n, visit, person, 1]."""
     return (weight * values).sum(-4)
 
 
@@ -140,7 +135,7 @@ def linear_form(structure: Structure, blocks: list[Block], panel: Panel, scale: 
 
 def _by_visit(panel: Panel, values: Array) -> Array:
     """From [..., row]."""
-    return values.reshape(*values.shape[:-1], *panel.rows.shape, 1)
+    return regrouped(values, *values.shape[:-1], *panel.rows.shape, 1)
 
 
 def _block_form(n_states: int, panel: Panel, scale: Array, block: Block, first_testlet: int) -> Form:
@@ -193,7 +188,7 @@ def log_factors(blocks: list[Block], scale: Array, argument: Array) -> Array:
 def _log_factors(block: Block, scale: Array, argument: Array) -> Array:
     structure, row, _, data = block
     family, item, n_visits = structure.family, block.own_item, argument.shape[1]
-    by_row = argument.reshape(len(argument), len(data.person), -1)
+    by_row = regrouped(argument, len(argument), len(data.person), -1)
     zero = jnp.zeros_like(by_row[0])
     log_scale = row.log_scale + row.scale * scale[data.person].astype(zero.dtype)
     by_cell = log_scale[:, None] + zero if structure.has_scale else None
@@ -204,13 +199,13 @@ def _log_factors(block: Block, scale: Array, argument: Array) -> Array:
         def of_item(item: Array, response: Array, observed: Array, offset: Array) -> Array:
             over_rows = jax.vmap(family.log_prob, (0, 0, 0, 0, 0 if len(item) > 1 else None))
             found = over_rows(response, trait, offset, by_cell, item if len(item) > 1 else item[0])
-            return jnp.where(observed[:, None], found, 0.0)
+            return jnp.where(observed[:, None], stored(found), 0.0)
 
-        return jax.vmap(of_item)(item, data.response.T, data.observed.T, offset)
+        return jax.vmap(of_item)(item, *stored((data.response.T, data.observed.T)), offset)
 
     found = log_prob(zero, by_row[: len(item)])
     if family.trait_acts_twice:  # what the trait does when the offset cancels its first effect
         cancelling = -family.offset_per_trait(item)[..., None] * by_row[-1]
         second = log_prob(by_row[-1], cancelling) - log_prob(zero, 0 * cancelling)
         found = jnp.concatenate([found, second.sum(0, keepdims=True)])
-    return found.reshape(argument.shape)
+    return regrouped(found, *argument.shape)

@@ -30,7 +30,7 @@ _POSTERIOR_POINTS = 256
 _SCALE_NODES = 9
 _SETTLED, _FULLY_SETTLED = 1e-4, 1e-9  # in an argument's SDs: for a likelihood, and for differences of its gradient
 _STEP = 0.005  # of those differences, in standard errors given the other parameters
-_STEP_REDUCTION = 1e-3
+_STEP_REDUCTION = 2e-3  # of the first sweep, which leaves standard errors within 0.5%
 
 
 class Sampled(NamedTuple):

@@ -92,7 +92,7 @@ class AtScale(NamedTuple):
 def propagate(
     structure: Structure, parameters: Parameters, panel: Panel, start: Approximation, tolerance: Array, reduction: Array
 ) -> Approximation:
-    """Sweep until no argument moves by more than `tolerance`, or than `reduction` times the first sweep's change."""
+    """Sweep until no argument moves by more than `tolerance`, or the persons' mean change has fallen by `reduction`."""
     blocks = blocks_of(structure, parameters, panel)
 
     def settle(scale: Array, pseudo: Pseudo, damping: Array) -> tuple[Pseudo, Array]:
@@ -106,12 +106,12 @@ def propagate(
             # All factors move at once, and many that say the same can overshoot together.
             damping = jnp.where((change > 0.7 * last_change) & (count > 2), jnp.maximum(0.7 * damping, 0.2), damping)
             moved = Pseudo(*(old + damping[:, None] * (new - old) for old, new in zip(pseudo, matched, strict=True)))
-            enough = jnp.where(count == 0, jnp.maximum(tolerance, reduction * change.max()), enough)
+            enough = jnp.where(count == 0, reduction * change.mean(), enough)
             return moved, damping, change, enough, count + 1
 
         def unsettled(state: tuple) -> Array:
             *_, change, enough, count = state
-            return (change.max() > enough) & (count < _MOST_SWEEPS)
+            return (change.max() > tolerance) & (change.mean() > enough) & (count < _MOST_SWEEPS)
 
         return jax.lax.while_loop(unsettled, sweep, (pseudo, damping, jnp.inf + damping, 0 * tolerance, 0))[:2]
 

@@ -36,9 +36,9 @@ def along_series(given: Conditional, centre: Array, log_ratio: Callable[[Array],
     loading = mixed(form.weight.swapaxes(0, 1), form.state[:, 0]) * sd
     arguments = (centre[..., None] + loading[..., None] * nodes).reshape(*centre.shape[:-1], -1)
     ratios = jnp.exp(log_ratio(arguments).sum(0)).reshape(*centre.shape[1:], _N_NODES)
-    if form.keep is None:
+    if given.inner.transition is None:
         return (ratios @ basis[0] ** 2).prod(0)
-    correlation = given.transition()[1][0, 0] * jnp.roll(sd, 1, axis=0) / sd
+    correlation = given.inner.transition[0, 0] * jnp.roll(sd, 1, axis=0) / sd
     fading = jnp.stack([correlation**degree for degree in range(_N_NODES)], axis=-1)
 
     def advance(coefficients: Array, visit: tuple[Array, Array]) -> tuple[Array, None]:
