@@ -3,8 +3,9 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, wraps
 from pathlib import Path
 from threading import Lock, RLock
@@ -29,7 +30,8 @@ _WANTED_OPTIONS = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "tree_reduction_rewriter,cse_barrier_expander,cpu-parallel-task-assigner",
+    # The first splits a sum into several loops, and the second undoes `stored`.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter,cse_barrier_expander",
 }
 _MAPS = Path("/proc/self/maps")
 _MOST_MAPS = 45_000
@@ -39,7 +41,9 @@ _USED_SIZES: dict[Hashable, list[tuple[int, ...]]] = defaultdict(list)
 
 @cache
 def _compiler_options() -> dict[str, Any]:
-    identity = jax.jit(lambda value: value).lower(0)
+    if jax.default_backend() != "cpu":
+        return {}
+    identity = jax.jit(stored).lower(0)
 
     def known(options: dict[str, Any]) -> bool:
         try:
@@ -192,6 +196,15 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> li
         return list(pool.map(function, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def meanwhile(call: Callable[[], Any]) -> Iterator[None]:
+    """Make the call on another thread while the block runs. Compilation needs one core for each program."""
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(call)
+        yield
+        other.result()
 
 
 def padded_sizes(kind: Hashable, *sizes: int, least: int = 64) -> tuple[int, ...]:

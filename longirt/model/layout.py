@@ -218,7 +218,8 @@ class Sites:
         target = np.concatenate([piece.target for piece in pieces])
         order = np.argsort(target, kind="stable")
         summand = np.arange(len(order)) - np.searchsorted(target[order], target[order])
-        source = np.zeros((len(self._constant), summand.max() + 1), np.int32)
+        width = 4 * (summand.max() // 4 + 1)  # with room to spare, so that other data need no new compilation
+        source = np.zeros((len(self._constant), width), np.int32)
         weight = np.zeros(source.shape)
         source[target[order], summand] = value[order]
         weight[target[order], summand] = np.concatenate([piece.weight for piece in pieces])[order]

@@ -17,8 +17,9 @@ from longirt.integration.posterior.likelihood import Route, needs_general_route
 from longirt.integration.routes.groups.marginal import OverGroups
 from longirt.integration.routes.nested.marginal import Marginal, distance
 from longirt.model.build import Model
+from longirt.model.layout import assemble
 from longirt.model.parameters import Parameters
-from longirt.runtime import compiled, to_host
+from longirt.runtime import compiled, meanwhile, to_host
 
 LOGLIK_TOLERANCE = 0.02
 _MAXIMUM_ERROR = 0.01  # between two levels; the finer one is used, and is some ten times nearer the truth
@@ -42,7 +43,8 @@ def likelihood_mode(model: Model, marginal: Integrated, *, is_sampled: bool) -> 
     """
     objective = Objective(marginal, Coordinates(model.layout), typical_sizes(model.layout), is_costly=is_sampled)
     start = free_values(model.layout, model.start)
-    marginal.prepare(locate(objective.coordinates, start)[0], levels=(0, 1))
+    with meanwhile(partial(marginal.prepare, locate(objective.coordinates, start)[0], levels=(0, 1))):
+        objective.parameters(start)
     rough, _ = _highest_maximum(model, objective, start, 0.005, np.inf)
     if model.specification.structure.family.is_normal:  # nothing is left for sampling or a finer rule to add
         maximum, error = objective.polish(*rough[:2]), 0.0
@@ -94,7 +96,8 @@ def posterior_mode(model: Model, marginal: Route) -> tuple[Mode, np.ndarray | No
     return mode, marginal.curvature(mode.parameters, 0).by_person if marginal.structure.has_scale_residual else None
 
 
-def _posterior_mode(model: Model, marginal: Route | OverGroups) -> tuple[Mode, np.ndarray | None]:
+def _posterior_objective(model: Model, marginal: Route | OverGroups) -> tuple[Objective, np.ndarray]:
+    """Also the free values to start from."""
     parts = to_host(_unconstrain(model.layout, model.priors, model.start))
     typical = typical_sizes(model.layout)
     slices = [model.layout.slice_of(site.name) for site in model.layout.sites]
@@ -107,14 +110,21 @@ def _posterior_mode(model: Model, marginal: Route | OverGroups) -> tuple[Mode, n
     )
     is_costly = needs_general_route(model.specification.structure, model.data.person_design.shape[1])
     objective = Objective(marginal, Coordinates(model.layout, model.priors), typical, is_costly=is_costly)
-    free = np.concatenate(parts)
     # A pooled prior's joint density is infinite where its SD is zero, so the search holds such an SD back.
     pooled = {name for prior in model.default_priors.values() for name in prior.arguments if isinstance(name, str)}
     is_pooled_sd = [site.name in pooled and site.role == "positive" for site in model.layout.sites]
     objective.tether = np.repeat(is_pooled_sd, list(map(len, parts))) * len(model.items.n_categories) / 2
-    marginal.prepare(objective.parameters(free), levels=(0,))
+    return objective, np.concatenate(parts)
+
+
+def _posterior_mode(model: Model, marginal: Route | OverGroups) -> tuple[Mode, np.ndarray | None]:
+    with meanwhile(partial(marginal.prepare, assemble(model.layout, model.start)[0], levels=(0,))):
+        objective, free = _posterior_objective(model, marginal)
+        objective.parameters(free)
+    is_costly = objective.is_costly
     maximum, rivals = _highest_maximum(model, objective, free, tolerance=0.01, stale=np.inf if is_costly else 0.1)
-    if stretch := stretch_at(model, maximum.point.free, covariance_root(maximum.information, typical, _WIDEST_PRIOR)):
+    root = covariance_root(maximum.information, objective.typical, _WIDEST_PRIOR)
+    if stretch := stretch_at(model, maximum.point.free, root):
         objective.coordinates = objective.coordinates._replace(stretch=stretch)
     if stretch or is_costly:
         maximum = objective.maximize(objective.evaluate(maximum.point.free), tolerance=0.01, stale=0.1)

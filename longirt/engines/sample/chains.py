@@ -17,6 +17,7 @@ from longirt.model.parameters import Array, flatten
 from longirt.runtime import compiled, stored, to_device
 
 MAX_DEPTH = 2
+BATCH = 5  # transitions in one call, which costs about as much as a small model's transition
 _JITTER = 0.25  # of the step size, so that no direction comes back to where it began every time
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
 
@@ -44,12 +45,12 @@ def _leaf(density: Whitened, n_steps: Array, step_size: Array, _mass: Array, sta
     return jax.lax.fori_loop(0, n_steps, step, IntegratorState(*state))
 
 
-@compiled
 def _transition(
-    density: Whitened, state: IntegratorState, momentum: Array, step_size: Array, counts: Array, seed: Array
+    density: Whitened, counts: Array, state: IntegratorState, chance: tuple[Array, Array, Array]
 ) -> tuple[IntegratorState, Array]:
     """The next state, and one vector of its statistics and parameters. `counts` are the depth and steps per leaf."""
     depth, steps_per_leaf = counts
+    momentum, step_size, seed = chance
     key, mass = jax.random.wrap_key_data(seed, impl="threefry2x32"), jnp.ones_like(momentum)
     tree = build_tree(
         partial(_leaf, density, steps_per_leaf),
@@ -79,13 +80,20 @@ def _transition(
     return IntegratorState(position, None, tree.z_proposal_pe, tree.z_proposal_grad), jnp.concatenate(record)
 
 
+@compiled
+def _transitions(
+    density: Whitened, counts: Array, state: IntegratorState, chances: tuple
+) -> tuple[IntegratorState, Array]:
+    return jax.lax.scan(partial(_transition, density, counts), state, chances)
+
+
 class Chain:
     """Padding coordinates get no momentum, so they stay at zero and the draws do not depend on the padding."""
 
     def __init__(self, density: Whitened, real: np.ndarray, seed: np.random.SeedSequence) -> None:
         self.real, self.rng = np.flatnonzero(real), np.random.default_rng(seed)
         self.size = len(real)
-        self.start(density, self._normal())
+        self.start(density, self._normals(1)[0])
 
     def start(self, density: Whitened, position: np.ndarray) -> None:
         """At `position`, or nearer the centre if the density vanishes there.
@@ -96,18 +104,21 @@ class Chain:
         self.density = density
         for shrink in (1.0, 0.3, 0.0):
             self.state = to_device(IntegratorState(position * shrink, None, np.float64(1e300), 0 * position))
-            if self.step(Tuning(0.0, 1, 1))[0] > -1e299:
+            if self.advance(Tuning(0.0, 1, 1), 1)[0, 0] > -1e299:
                 break
 
-    def _normal(self) -> np.ndarray:
-        values = np.zeros(self.size)
-        values[self.real] = self.rng.standard_normal(len(self.real))
+    def _normals(self, count: int) -> np.ndarray:
+        values = np.zeros((count, self.size))
+        values[:, self.real] = self.rng.standard_normal((count, len(self.real)))
         return values
 
-    def step(self, tuning: Tuning) -> np.ndarray:
-        """`STATISTICS`, then the free values, then the flattened parameters."""
-        seed = self.rng.integers(2**32, size=2, dtype=np.uint32)
-        step_size = np.float64(tuning.step_size * self.rng.uniform(1 - _JITTER, 1 + _JITTER))
+    def advance(self, tuning: Tuning, n_draws: int) -> np.ndarray:
+        """[draw, entry]: `STATISTICS`, then the free values, then the flattened parameters."""
         counts = np.array([tuning.depth, tuning.steps_per_leaf])
-        self.state, record = _transition(self.density, self.state, self._normal(), step_size, counts, seed)
-        return np.asarray(record)
+        batches = []
+        for _ in range(0, n_draws, BATCH):
+            step_sizes = tuning.step_size * self.rng.uniform(1 - _JITTER, 1 + _JITTER, BATCH)
+            chances = self._normals(BATCH), step_sizes, self.rng.integers(2**32, size=(BATCH, 2), dtype=np.uint32)
+            self.state, records = _transitions(self.density, counts, self.state, chances)
+            batches.append(np.asarray(records))
+        return np.concatenate(batches)[:n_draws]

@@ -13,7 +13,7 @@ from longirt.integration.routes.nested.quadrature import Chunk, Output, flat_nod
 from longirt.integration.routes.nested.rules import Rule
 from longirt.model.parameters import Array, Parameters, flatten
 from longirt.model.predictor import Loadings, Predictor, Structure, loadings, predictor
-from longirt.runtime import compiled, pad, single
+from longirt.runtime import compiled, pad, regrouped, single
 
 # With many items, visits respond to only a few combinations of their parameters, such as a common shift.
 _MAX_RANK = 24
@@ -71,7 +71,7 @@ def evaluate_expansion(
         centre = centre.at[:, 0].add(expansion.shift @ (item - expansion.item))
     centre = centre if size is None else centre / size
     change = expansion.projection @ (item - expansion.item)
-    features += (single(change) @ expansion.slopes).reshape(features.shape[::-1]).T
+    features += regrouped(single(change) @ expansion.slopes, *features.shape[::-1]).T
     gradient, column = jnp.split(features if size is None else features * size, 2, axis=1)
     precision = column[:, :, None] * column[:, None, :]
     if column.shape[1] > 1:
@@ -121,6 +121,12 @@ def _visit_expansions(structure: Structure, parameters: Parameters, chunk: Chunk
 
 
 _expansions = compiled(_visit_expansions, 1, light=True)
+
+
+def prepare_expansion(marginal: Marginal, parameters: Parameters) -> None:
+    """Compile ahead for `expansion_at`."""
+    if not marginal.structure.family.is_normal:
+        _expansions(marginal.structure, parameters, marginal.first_chunk(parameters), marginal.rule(0))
 
 
 def expansion_at(

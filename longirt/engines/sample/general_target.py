@@ -4,7 +4,9 @@ The pseudo-observations are propagation's at the mode, and follow the items' par
 order. They only choose coordinates: the Jacobian keeps the density exact.
 """
 
+import math
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from longirt.engines.sample.chunks import chunk_sum, count_chunks, stacked
 from longirt.integration.routes.general.conditional import Pseudo
 from longirt.integration.routes.general.form import Block, blocks_of, log_factors, n_states
 from longirt.integration.routes.general.importance import as_normals, n_normals
@@ -20,7 +23,7 @@ from longirt.integration.routes.general.panel import Panel, joined
 from longirt.integration.routes.general.propagation import Approximation, AtScale
 from longirt.model.parameters import Array, Parameters, flatten
 from longirt.model.predictor import Structure
-from longirt.runtime import compiled, regrouped, single, to_host
+from longirt.runtime import compiled, in_parallel, regrouped, single, to_host
 
 _FARTHEST_SCALE = 2.0  # in ln epsilon: how far from the mode the pseudo-observations follow it
 
@@ -52,19 +55,19 @@ class _Expansion(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class GeneralTarget:
-    """A position holds each panel's [normal, person] in turn, with the scale residual as the last normal."""
+    """A position holds each chunk's [normal, person] in turn, with the scale residual as the last normal."""
 
     structure: Structure = field(metadata={"static": True})
-    expansions: tuple[_Expansion, ...]
+    expansions: tuple[_Expansion, ...]  # for each length of panel, the chunks stacked
 
     def log_likelihood(self, parameters: Parameters, latent: Array) -> Array:
         """With the latent variables' prior and Jacobian. Terms are in single precision, and their total in double."""
-        masks = [_is_real(self.structure, expansion.panel).shape for expansion in self.expansions]
-        parts = jnp.split(latent, np.cumsum([size * n_persons for size, n_persons in masks])[:-1].tolist())
-        return sum(
-            _log_joint(self.structure, parameters, expansion, part.reshape(shape))
-            for expansion, part, shape in zip(self.expansions, parts, masks, strict=True)
-        )
+        total = 0.0
+        for chunks in self.expansions:
+            shape = jax.eval_shape(jax.vmap(partial(_is_real, self.structure)), chunks.panel).shape
+            own, latent = jnp.split(latent, [math.prod(shape)])
+            total += chunk_sum(partial(_log_joint, self.structure), parameters, own.reshape(shape), chunks)
+        return total
 
 
 def _is_real(structure: Structure, panel: Panel) -> Array:
@@ -77,7 +80,7 @@ def _is_real(structure: Structure, panel: Panel) -> Array:
     return xp.concatenate([is_person[:0], *linear, *[is_person] * structure.has_scale_residual])
 
 
-def _log_joint(structure: Structure, parameters: Parameters, expansion: _Expansion, standard: Array) -> Array:
+def _log_joint(structure: Structure, parameters: Parameters, standard: Array, expansion: _Expansion) -> Array:
     panel, by_scale = expansion.panel, expansion.scale
     scale = jnp.zeros(len(panel.persons))
     if by_scale is not None:
@@ -140,27 +143,42 @@ def _expand(structure: Structure, parameters: Parameters, panel: Panel, found: A
 _compiled_expand = compiled(_expand, 1, light=True)
 
 
+def prepare_general_target(marginal: GeneralMarginal, parameters: Parameters) -> None:
+    """Compile ahead for `general_target`."""
+    panel = marginal.panels[0]
+    _compiled_expand(marginal.structure, parameters, panel, marginal.approximation(parameters, panel))
+
+
 def general_target(
     marginal: GeneralMarginal, parameters: Parameters, scale_slope: np.ndarray | None
 ) -> tuple[GeneralTarget, np.ndarray]:
     """The target for a mode at `parameters`, and which of its latent coordinates are not padding."""
-    structure, expansions = marginal.structure, []
+    by_length = []
     for _, members in groupby(marginal.panels, key=lambda panel: len(panel.rows)):
         group = list(members)
-        found = [marginal.approximation(parameters, panel) for panel in group]
-        parts = [to_host(_compiled_expand(structure, parameters, *pair)) for pair in zip(group, found, strict=True)]
-        panel = joined(group)
-        items, *by_person = zip(*parts, strict=True)
-        centre, gradient, precision, slopes, *by_scale = (
-            single(np.concatenate(values, axis=-2)) for values in by_person
-        )
-        scale = None
-        if scale_slope is not None:
-            nodes = np.hstack([part.scale for part in found])
-            is_real, middle = panel.persons >= 0, len(nodes) // 2
-            sd = (nodes[-1] - nodes[middle]) / np.polynomial.hermite_e.hermegauss(len(nodes))[0][-1]
-            slope = scale_slope[panel.persons] * is_real[:, None]
-            scale = _Scale(nodes[middle] * is_real, sd, slope, flatten(parameters), *by_scale)
-        expansions.append(_Expansion(panel, centre, gradient, precision, single(items[0]), slopes, scale))
-    mask = np.concatenate([_is_real(structure, expansion.panel).ravel() for expansion in expansions])
-    return GeneralTarget(structure, tuple(expansions)), mask
+        size = math.ceil(len(group) / count_chunks(len(group) * group[0].data.response.size))
+        group += [group[0].emptied()] * (-len(group) % size)
+        chunks = [group[start : start + size] for start in range(0, len(group), size)]
+        by_length.append(in_parallel(partial(_expansion, marginal, parameters, scale_slope), chunks))
+    masks = [_is_real(marginal.structure, chunk.panel).ravel() for chunks in by_length for chunk in chunks]
+    return GeneralTarget(marginal.structure, tuple(map(stacked, by_length))), np.concatenate(masks)
+
+
+def _expansion(
+    marginal: GeneralMarginal, parameters: Parameters, scale_slope: np.ndarray | None, group: list[Panel]
+) -> _Expansion:
+    """Of panels of one length, joined."""
+    found = [marginal.approximation(parameters, panel) for panel in group]
+    parts = [_compiled_expand(marginal.structure, parameters, *pair) for pair in zip(group, found, strict=True)]
+    items, *by_person = zip(*to_host(parts), strict=True)
+    centre, gradient, precision, slopes, *by_scale = (single(np.concatenate(values, axis=-2)) for values in by_person)
+    panel = joined(group)
+    scale = None
+    if scale_slope is not None:
+        nodes = np.hstack([part.scale for part in found])
+        is_real = panel.persons >= 0
+        middle = len(nodes) // 2
+        sd = (nodes[-1] - nodes[middle]) / np.polynomial.hermite_e.hermegauss(len(nodes))[0][-1]
+        slope = scale_slope[panel.persons] * is_real[:, None]
+        scale = _Scale(nodes[middle] * is_real, sd, slope, flatten(parameters), *by_scale)
+    return _Expansion(panel, centre, gradient, precision, single(items[0]), slopes, scale)

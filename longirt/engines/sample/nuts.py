@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
-from longirt.engines.sample.chains import MAX_DEPTH, STATISTICS, Chain, Tuning
+from longirt.engines.sample.chains import BATCH, MAX_DEPTH, STATISTICS, Chain, Tuning
 from longirt.engines.sample.convergence import Convergence
 from longirt.engines.sample.shape import reshaped
 from longirt.engines.sample.whitening import Whitened
@@ -21,10 +21,10 @@ _PILOTS = 400, 800  # draws in all, after which the coordinates are checked
 _BLOCK = 25  # transitions between updates of the progress bar, and so between chances to interrupt
 # A standard normal takes a quarter turn, pi / 2, to a fresh draw. A leaf is a little longer, since wide directions are
 # the slow ones. Much longer ones overshoot to the mirror image, which flatters the bulk ESS and harms the tails'.
-_LEAF_LENGTH = 1.8
+_LEAF_LENGTH = 1.7
 _MOST_STEPS = 128  # in a leaf
 _MOST_REACH = 8
-_ACCEPTANCE = 0.85, 0.95, 0.99  # raised after divergences
+_ACCEPTANCE = 0.9, 0.96, 0.99  # raised after divergences
 
 
 class Sample(NamedTuple):
@@ -34,7 +34,7 @@ class Sample(NamedTuple):
 
 
 class Sampler:
-    """Chains that share their tuning. Records are [chain, draw, entry of `Chain.step`]."""
+    """Chains that share their tuning. Records are [chain, draw, entry of `Chain.advance`]."""
 
     def __init__(
         self, density: Whitened, latent_mask: np.ndarray, n_chains: int, seed: np.random.SeedSequence, bar: tqdm
@@ -96,10 +96,9 @@ class Sampler:
         return True
 
     def _find_step_size(self, acceptance: float, n_steps: int) -> None:
-        block = 5
         self.bar.total += n_steps * len(self.chains)
-        for number in range(n_steps // block):
-            records = self._advance(self._tuning()._replace(step_size=self.step_size), block)
+        for number in range(n_steps // BATCH):
+            records = self._advance(self._tuning()._replace(step_size=self.step_size), BATCH)
             # Rejections grow as the square of the step size.
             rejected = max(1 - _statistic(records, "acceptance_rate").mean(), 1e-4)
             factor = np.clip(np.sqrt((1 - acceptance) / rejected), 0.4, 1.5)
@@ -127,7 +126,7 @@ class Sampler:
         return np.concatenate(blocks, axis=1)
 
     def _advance(self, tuning: Tuning, n_steps: int) -> np.ndarray:
-        records = np.array(in_parallel(lambda chain: [chain.step(tuning) for _ in range(n_steps)], self.chains))
+        records = np.array(in_parallel(lambda chain: chain.advance(tuning, n_steps), self.chains))
         self.bar.update(n_steps * len(self.chains))
         return records
 

@@ -1,5 +1,6 @@
 """The posterior: find its mode, whiten it there, and sample."""
 
+from functools import partial
 from importlib import import_module
 from threading import Thread
 
@@ -9,7 +10,8 @@ from tqdm.auto import tqdm
 from longirt.engines.estimate import Estimate
 from longirt.engines.optimize.mode import posterior_mode
 from longirt.engines.sample.convergence import Convergence, convergence
-from longirt.engines.sample.general_target import general_target
+from longirt.engines.sample.expansion import prepare_expansion
+from longirt.engines.sample.general_target import general_target, prepare_general_target
 from longirt.engines.sample.nuts import Sampler
 from longirt.engines.sample.shape import Shape
 from longirt.engines.sample.whitening import Target, Whitened, joint_target
@@ -18,8 +20,10 @@ from longirt.integration.posterior.likelihood import marginal_for
 from longirt.integration.routes.general.marginal import GeneralMarginal
 from longirt.integration.routes.grid import GridMarginal
 from longirt.model.build import Model
+from longirt.model.layout import assemble
 from longirt.model.parameters import Parameters
 from longirt.model.report import report, side_by_side
+from longirt.runtime import meanwhile
 
 _LARGE = 200_000  # responses; beyond this the first round is shorter
 
@@ -28,12 +32,12 @@ def posterior(
     model: Model, *, n_chains: int, n_draws: int | None, seed: np.random.SeedSequence, progress: bool
 ) -> Estimate:
     """Without `n_draws`, go on until the chains have converged or reach the cap."""
-    Thread(target=import_module, args=["arviz_stats.base"], daemon=True).start()  # slow; XLA compiles meanwhile
     with tqdm(
         total=0, desc="Finding the mode", unit=" draws", leave=False, disable=not progress, mininterval=0.5
     ) as bar:
         marginal = marginal_for(model.specification.structure, model.data)
-        mode, scale_slope = posterior_mode(model, marginal)
+        with meanwhile(partial(_prepare_target, model)):
+            mode, scale_slope = posterior_mode(model, marginal)
         target: Target
         if isinstance(marginal, GridMarginal):
             target, latent_mask = marginal.target(mode.parameters, mode.jacobian @ mode.root), np.zeros(0, bool)
@@ -47,6 +51,7 @@ def posterior(
             values = side_by_side(report(model.specification, (), draws))
             return convergence(values.reshape(n_chains, -1, values.shape[1]), np.isfinite(entries["robust_ratio"]))
 
+        Thread(target=import_module, args=["arviz_stats.base"], daemon=True).start()  # slow, and XLA needs no Python
         bar.set_description("Sampling")
         first_round = max((2000 if model.data.observed.sum() < _LARGE else 1000) // n_chains, 100)
         sampler = Sampler(
@@ -65,3 +70,13 @@ def posterior(
         statistics=statistics,
         clustering=clustering(model, mode, entries),
     )
+
+
+def _prepare_target(model: Model) -> None:
+    """Compile what the target is made with, on a route of its own, which leaves the search undisturbed."""
+    marginal = marginal_for(model.specification.structure, model.data)
+    start = assemble(model.layout, model.start)[0]
+    if isinstance(marginal, GeneralMarginal):
+        prepare_general_target(marginal, start)
+    elif not isinstance(marginal, GridMarginal):
+        prepare_expansion(marginal, start)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from longirt.integration.routes.general.form import Form, Normals, mixed
+from longirt.integration.routes.general.form import Form, Normals
 from longirt.integration.routes.general.recursions import backwards, following, forwards, over_visits, previous
 from longirt.integration.routes.general.small_matrices import (
     congruent,
@@ -101,7 +101,7 @@ class Conditional:
         if self.habits_are_inner:
             return form.mean + moved[..., :1], variance + (form.habit * self.inner.root[0, 0, :, None]) ** 2
         of_channels = congruent(form.state, self.state_covariance())
-        return form.mean + moved[..., :1], variance + mixed(_pairs(form.weight).swapaxes(0, 1), _flat(of_channels))
+        return form.mean + moved[..., :1], variance + times(_pairs(form.weight).swapaxes(0, 1), _flat(of_channels))
 
     def state_covariance(self) -> Array:
         """Given the border."""
@@ -116,9 +116,9 @@ def conditional(form: Form, pseudo: Pseudo) -> Conditional:
 
     # What each visit says about the person's effects and its own states, through its channels.
     on_effects, on_states = transposed(form.effects), transposed(form.state)
-    of_channels = mixed(_pairs(form.weight), precision).reshape(n_channels, n_channels, *precision.shape[1:])
-    pulled, weighted = mixed(form.weight, pull), product(on_states, of_channels)
-    border = congruent(on_effects, of_channels).sum(2)
+    of_channels = times(_pairs(form.weight), precision).reshape(n_channels, n_channels, *precision.shape[1:])
+    pulled, weighted = times(form.weight, pull), product(on_states, of_channels)
+    border = _summed(product(on_effects, of_channels), form.effects)
     border_pull, own_pull = times(on_effects, pulled).sum(1), times(on_states, pulled)
     own, coupling = product(weighted, form.state), product(weighted, form.effects)
 
@@ -126,7 +126,8 @@ def conditional(form: Form, pseudo: Pseudo) -> Conditional:
     if form.habit is not None:
         by_channel = form.weight * form.habit * precision
         habit, habit_pull = (precision * form.habit**2).sum(1), (pull * form.habit).sum(1)
-        with_effects, with_states = product(on_effects, by_channel).sum(2), product(on_states, by_channel)
+        with_effects = _summed(on_effects, by_channel)
+        with_states = product(on_states, by_channel)
         if habits_are_inner:
             apart = jnp.eye(n_visits, dtype=own.dtype)[:, None, :, None, None] * own.swapaxes(1, 2)[:, :, :, None]
             visits = apart.reshape(n_states * n_visits, n_states * n_visits, *own.shape[3:])
@@ -140,7 +141,7 @@ def conditional(form: Form, pseudo: Pseudo) -> Conditional:
             coupling = jnp.concatenate([coupling, with_states], axis=1)
 
     inner = _eliminated(own, own_pull, coupling) if form.keep is None else _filtered(form, own, own_pull, coupling)
-    border += identity(border) - product(transposed(inner.coupling), inner.coupling).sum(2)
+    border += identity(border) - _summed(transposed(inner.coupling), inner.coupling)
     root = inverse_root(border)
     border_pull = times(root, border_pull - times(transposed(inner.coupling), inner.pull).sum(1))
     return Conditional(form, habits_are_inner, root, border_pull, inner, pseudo.log_value(form.mean).sum((0, 1, 3)))
@@ -183,6 +184,11 @@ def _known_precision_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]
     known = _known_precision(*primals)
     _, direct = jax.jvp(lambda own, *link: own + following(_passed_back(*link, known)), primals, tangents)
     return known, backwards(congruent, _given_earlier(*primals[1:], known)[2], direct)
+
+
+def _summed(left: Array, right: Array) -> Array:
+    """The sum over the blocks of their matrices' products."""
+    return product(transposed(_flat(jnp.moveaxis(left, 0, 2))), _flat(right.swapaxes(1, 2)))
 
 
 def _pairs(weight: Array) -> Array:

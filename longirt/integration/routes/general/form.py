@@ -50,7 +50,7 @@ class Form(NamedTuple):
     def deviation(self, normals: Normals) -> Array:
         """The arguments less their mean."""
         channels = times(self.effects, normals.person[:, None]) + times(self.state, normals.states)
-        moved = mixed(self.weight.swapaxes(0, 1), channels)
+        moved = times(self.weight.swapaxes(0, 1), channels)
         return moved if self.habit is None else moved + self.habit * normals.habit[:, None]
 
 
@@ -77,11 +77,6 @@ class Block(NamedTuple):
             return self
         row, item, design = single((self.row, self.item, self.data.item_design))
         return Block(self.structure, row, item, self.data._replace(item_design=design))
-
-
-def mixed(weight: Array, values: Array) -> Array:
-    """The sum over the first axis of `values` [n, visit, person, point], by `weight` [..., n, visit, person, 1]."""
-    return (weight * values).sum(-4)
 
 
 def blocks_of(structure: Structure, parameters: Parameters, panel: Panel) -> list[Block]:
@@ -171,10 +166,10 @@ def _block_form(n_states: int, panel: Panel, scale: Array, block: Block, first_t
     weight, *by_row = (jnp.stack(jnp.broadcast_arrays(*parts)) for parts in zip(*channels, strict=True))
     centre, effects, state = map(by_visit, by_row)
 
-    mean = mixed(weight.swapaxes(0, 1), centre)
+    mean = times(weight.swapaxes(0, 1), centre)
     if data.item_design.size:
         coefficients = item[..., own.shape[-1] + family.n_slope_terms :].swapaxes(1, 2)[:, :, None, :, None]
-        offset = mixed(coefficients, by_visit(data.item_design.T[family.n_slope_terms :]))
+        offset = times(coefficients, by_visit(data.item_design.T[family.n_slope_terms :]))
         mean += jnp.pad(offset, [(0, block.n_factors - len(item)), *[(0, 0)] * 3])
     return Form(mean, weight, effects, state, per_factor(row.habit[:n_persons].T) if structure.has_habits else None)
 

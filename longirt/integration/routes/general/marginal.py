@@ -146,7 +146,7 @@ class GeneralMarginal:
         for _ in range(8):
             scale = mean + sd * nodes
             log_weight = np.log(weights / weights.sum() * sd) + (nodes**2 - scale**2) / 2
-            start = Approximation(scale.T, log_weight.T, pseudo, np.ones(scale.T.shape))
+            start = Approximation(scale.T, log_weight.T, pseudo)
             found = _propagate(structure, parameters, panel, start, np.float64(tolerance), np.float64(0.0))
             if not structure.has_scale_residual:
                 break

@@ -29,6 +29,7 @@ from longirt.model.predictor import Structure
 
 N_NODES = 8  # along an argument
 _MOST_SWEEPS = 100
+_LEAST_SHARE = 0.1
 _LEAST_VARIANCE = 1e-6  # of an argument; padding has none
 _NARROWING = 0.2, 3.0  # how far one sweep may change an argument's variance, since nodes that are far apart misjudge it
 
@@ -37,7 +38,15 @@ class Approximation(NamedTuple):
     scale: Array  # [scale node, person]: the scale residual
     log_weight: Array  # [scale node, person]
     pseudo: Pseudo
-    damping: Array  # [scale node, person]: the share of each update that is taken
+
+
+class _Sweep(NamedTuple):
+    pseudo: Pseudo
+    moves: Array  # as in `AtScale.matched`
+    share: Array  # [person]: of those moves, which was taken
+    enough: Array  # the persons' mean change at which to stop
+    number: Array
+    is_settled: Array
 
 
 class AtScale(NamedTuple):
@@ -78,15 +87,18 @@ class AtScale(NamedTuple):
         return self.log_ratios(pseudo, argument) + np.log(weights / weights.sum())
 
     def matched(self, pseudo: Pseudo, moments: tuple[Array, Array]) -> tuple[Pseudo, Array]:
-        """Each pseudo-observation matched to its factor, and the most that this moves a person's arguments."""
+        """Each pseudo-observation matched to its factor, and how that moves each argument's mean and precision.
+
+        The moves are [2, factor, visit, person], relative to the argument's SD and precision.
+        """
         nodes, weight = np.polynomial.hermite_e.hermegauss(N_NODES)[0], softmax(self.at_nodes(pseudo, moments, N_NODES))
         mean, variance = moments[0], moments[1] + _LEAST_VARIANCE
         shift = (weight * nodes).sum(-1, keepdims=True)
         narrowing = ((weight * nodes**2).sum(-1, keepdims=True) - shift**2).clip(*_NARROWING)
         added = jnp.maximum((1 / narrowing - 1) / variance, -pseudo.precision)
         pull = shift * jnp.sqrt(variance) * (1 / variance + added)
-        change = (jnp.abs(shift) + jnp.abs(added) * variance).max((0, 1, 3))
-        return Pseudo(pseudo.linear + pull + added * mean, pseudo.precision + added), change
+        moves = jnp.stack([shift, added * variance])[..., 0]
+        return Pseudo(pseudo.linear + pull + added * mean, pseudo.precision + added), moves
 
 
 def propagate(
@@ -95,28 +107,35 @@ def propagate(
     """Sweep until no argument moves by more than `tolerance`, or the persons' mean change has fallen by `reduction`."""
     blocks = blocks_of(structure, parameters, panel)
 
-    def settle(scale: Array, pseudo: Pseudo, damping: Array) -> tuple[Pseudo, Array]:
+    def settle(scale: Array, pseudo: Pseudo) -> Pseudo:
         at = AtScale(structure, blocks, panel, scale)
         if structure.family.is_normal:
-            return at.of_scores(), damping
+            return at.of_scores()
 
-        def sweep(state: tuple) -> tuple:
-            pseudo, damping, last_change, enough, count = state
-            matched, change = at.matched(pseudo, at.conditional(pseudo).moments())
-            # All factors move at once, and many that say the same can overshoot together.
-            damping = jnp.where((change > 0.7 * last_change) & (count > 2), jnp.maximum(0.7 * damping, 0.2), damping)
-            moved = Pseudo(*(old + damping[:, None] * (new - old) for old, new in zip(pseudo, matched, strict=True)))
-            enough = jnp.where(count == 0, reduction * change.mean(), enough)
-            return moved, damping, change, enough, count + 1
+        def sweep(last: _Sweep) -> _Sweep:
+            matched, moves = at.matched(last.pseudo, at.conditional(last.pseudo).moments())
+            share = jnp.where(last.number == 0, 1.0, _relaxed(last.share, last.moves, moves))
+            pseudo = jax.tree.map(lambda old, new: old + share[:, None] * (new - old), last.pseudo, matched)
+            change = jnp.abs(moves).sum(0).max((0, 1))
+            enough = jnp.where(last.number == 0, reduction * change.mean(), last.enough)
+            is_settled = ~((change.max() > tolerance) & (change.mean() > enough))
+            return _Sweep(pseudo, moves, share, enough, last.number + 1, is_settled)
 
-        def unsettled(state: tuple) -> Array:
-            *_, change, enough, count = state
-            return (change.max() > tolerance) & (change.mean() > enough) & (count < _MOST_SWEEPS)
+        still = jnp.zeros((2, *pseudo.linear.shape[:-1]))
+        first = _Sweep(pseudo, still, jnp.ones_like(scale), 0 * tolerance, 0, False)
+        return jax.lax.while_loop(lambda last: ~last.is_settled & (last.number < _MOST_SWEEPS), sweep, first).pseudo
 
-        return jax.lax.while_loop(unsettled, sweep, (pseudo, damping, jnp.inf + damping, 0 * tolerance, 0))[:2]
+    return start._replace(pseudo=over_scales(settle, start.scale, start.pseudo))
 
-    pseudo, damping = over_scales(settle, start.scale, start.pseudo, start.damping)
-    return start._replace(pseudo=pseudo, damping=damping)
+
+def _relaxed(share: Array, before: Array, moves: Array) -> Array:
+    """[person]: the share of the update to take, by Aitken's relaxation (Irons and Tuck 1969).
+
+    All factors move at once, and many that say the same overshoot together.
+    """
+    difference = before - moves
+    ratio = (before * difference).sum((0, 1, 2)) / ((difference**2).sum((0, 1, 2)) + 1e-100)
+    return jnp.where(ratio > 0, share * ratio, 1.0).clip(_LEAST_SHARE, 1.0)
 
 
 def by_scale_node(structure: Structure, blocks: list[Block], panel: Panel, found: Approximation) -> Array:

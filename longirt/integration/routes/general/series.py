@@ -14,8 +14,9 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from longirt.integration.routes.general.conditional import Conditional
-from longirt.integration.routes.general.form import mixed, n_factors, n_states
+from longirt.integration.routes.general.form import n_factors, n_states
 from longirt.integration.routes.general.panel import Panel
+from longirt.integration.routes.general.small_matrices import times
 from longirt.model.parameters import Array
 from longirt.model.predictor import Structure
 
@@ -33,7 +34,7 @@ def along_series(given: Conditional, centre: Array, log_ratio: Callable[[Array],
     # Golub and Welsch: the eigenvectors hold each orthonormal polynomial at the nodes, times the weights' roots.
     nodes, basis = eigh_tridiagonal(np.zeros(_N_NODES), np.sqrt(np.arange(1.0, _N_NODES)))
     form, sd = given.form, jnp.sqrt(given.state_covariance()[0, 0])
-    loading = mixed(form.weight.swapaxes(0, 1), form.state[:, 0]) * sd
+    loading = times(form.weight.swapaxes(0, 1), form.state[:, 0]) * sd
     arguments = (centre[..., None] + loading[..., None] * nodes).reshape(*centre.shape[:-1], -1)
     ratios = jnp.exp(log_ratio(arguments).sum(0)).reshape(*centre.shape[1:], _N_NODES)
     if given.inner.transition is None:

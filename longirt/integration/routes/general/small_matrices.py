@@ -4,18 +4,30 @@ LAPACK would loop over the matrices. A batched call of it also waits for XLA's o
 thread is a chain that waits so.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
 from longirt.model.parameters import Array
+from longirt.runtime import stored
+
+_LONGEST_FUSED = 4
 
 
 def product(left: Array, right: Array) -> Array:
-    return (left[:, :, None] * right).sum(1)
+    keep = _keeper(*left.shape[:2], right.shape[1])
+    return keep((keep(left)[:, :, None] * keep(right)).sum(1))
 
 
 def times(matrix: Array, vector: Array) -> Array:
-    return (matrix * vector).sum(1)
+    keep = _keeper(*matrix.shape[:2])
+    return keep((keep(matrix) * keep(vector)).sum(1))
+
+
+def _keeper(*sizes: int) -> Callable[[Array], Array]:
+    """A long sum vectorises only if its terms are in memory. Short ones are quicker worked out where they are used."""
+    return stored if max(sizes) > _LONGEST_FUSED else lambda values: values
 
 
 def transposed(matrix: Array) -> Array:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from longirt.model.parameters import Array
 from longirt.model.predictor import Data, Loadings, Predictor, Structure, response_log_prob
+from longirt.runtime import stored
 
 _SOFTNESS = 0.1  # about the information in one binary answer
 
@@ -40,7 +41,9 @@ class Conditional(NamedTuple):
 
 
 def per_person(values: Array, person: Array, n_persons: int) -> Array:
-    return jax.ops.segment_sum(values, person, n_persons, indices_are_sorted=True, mode="promise_in_bounds")
+    return stored(
+        jax.ops.segment_sum(stored(values), person, n_persons, indices_are_sorted=True, mode="promise_in_bounds")
+    )
 
 
 def channels(at: Predictor) -> Array:

@@ -181,9 +181,13 @@ class Marginal:
             self.rule(min(level, self.top_level)),
         )
 
+    def first_chunk(self, parameters: Parameters) -> Chunk:
+        """On the coarsest rule. All chunks have its shape."""
+        return self._blocks[0].chunk(self.structure, parameters, self.rule(0).scale)
+
     def prepare(self, parameters: Parameters, levels: tuple[int, ...]) -> None:
         """Compile what a fit will need on all cores at once, instead of each piece when it is first called."""
-        chunk = self._blocks[0].chunk(self.structure, parameters, self.rule(0).scale)
+        chunk = self.first_chunk(parameters)
         usable = [level for level in levels if level <= self.top_level and not (level and self.structure.has_scale)]
         calls = [(self._curvature(0), 0), *((_scores, level) for level in usable)]
         in_parallel(lambda call: call[0](self.structure, parameters, chunk, self.rule(call[1])), calls)
