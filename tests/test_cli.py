@@ -66,7 +66,7 @@ def test_earlier_results_survive_another_run_and_an_interruption(monkeypatch):
     run("fit", "trial.csv", *SCORES, "--score", "mean")
     assert contents("trial-fit-2").keys() == before.keys()
 
-    def interrupted(fit, path):
+    def interrupted(fit, path, **options):
         Path(path).write_text("half")
         raise KeyboardInterrupt
 

@@ -60,7 +60,7 @@ def test_runs_that_write_at_the_same_instant_lose_nothing(fits, monkeypatch):
 
 def test_nothing_is_on_the_disk_while_the_report_is_made(fits, monkeypatch):
     """That takes nearly all of the time after the fit, so it is when runs are killed."""
-    monkeypatch.setattr(longirt.Fit, "report", lambda fit, path: path.write_text(str(list(Path().rglob("*")))))
+    monkeypatch.setattr(longirt.Fit, "report", lambda fit, path, **_: path.write_text(str(list(Path().rglob("*")))))
     write_results(fits[0], results_folder(None, "trial-fit"), report=True)
     assert Path("trial-fit/report.html").read_text() == "[]"
 

@@ -1,6 +1,7 @@
 """The package's messages give advice for Python. Here it becomes advice for the command line."""
 
 import re
+import shlex
 from collections.abc import Callable, Collection
 
 _COLUMN = r"data\[(?:'[^']*'|\"[^\"]*\")\]"
@@ -14,6 +15,22 @@ def _filters(match: re.Match[str]) -> str:
     return f"Keep the observed rows with {' '.join(options)}"
 
 
+def _command(match: re.Match[str]) -> str:
+    """Its keywords become options further on."""
+    return f"longirt {match[1].replace('_', '-')} {match[2]}".rstrip()
+
+
+def _effects(match: re.Match[str]) -> str:
+    pairs = re.findall(r"'([^']*)': '([^']*)'", match[2])
+    return " ".join(f"--{match[1]}-effects {shlex.quote(f'{item}={terms}')}" for item, terms in pairs)
+
+
+def _testlets(match: re.Match[str]) -> str:
+    testlets = (re.findall(r"'([^']*)'", members) for members in match[1].split("], ["))
+    return " ".join(f"--testlets {shlex.quote(','.join(members))}" for members in testlets)
+
+
+# Patterns in the messages, and what takes their place, in the order in which they are applied.
 _REMEDIES: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"To use every row regardless, drop those columns\. Otherwise filter first: data = data\[(.*)\]": _filters,
     rf"Make it a number: {_COLUMN} = .*days=1\)": "Give it as a number in the file, such as days.",
@@ -28,16 +45,23 @@ _REMEDIES: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"unique: {_COLUMN} = .*\.astype\(str\)": "unique in the file",
     rf"Round them \({_COLUMN}\.round\(\)\)": "Round them in the file",
     rf"use the labels as text: {_COLUMN} = .*\]\)": "write the labels as text in the file.",
-    r"contrast\(\) gives those": "longirt contrast gives those",
-    r"summary\(\) has": "summary.csv has",
+    r"Convert them with pandas\.to_numeric": "Correct them in the file, or name the column in --numbers",
+    r"(?<![\w.`'])(contrast|tipping_point|report)\((?:path, )?((?:\w+=[^()]*)?)\)": _command,
+    r"\b(summary|traits)\(\)": r"\1.csv",
+    r"fit\.invariance\(.*?\) give the": "the report's shifts of single items give the",
+    r" plot\.curves\(items\) draws any others\.": "",
+    r"longirt\.fit\(\.\.\., testlets=\[\[(.*?)\]\]\)": _testlets,
+    r"\b(item|discrimination)_effects=\{((?:'[^']*': '[^']*'(?:, )?)+)\}": _effects,
     r"choose some with items=": "choose some with --where",
     r"Give the values by id, as in .* or on the command line in --subjects": "Name a file that has it in --subjects",
     r"longirt\.fit\((.*?), \.\.\.\)": r"--formula \1",
     r"\bbaseline=False\b": "--baseline none",
     r"\bvisit_term=False\b": "--no-visit-term",
+    r"\bheterogeneity=False\b": "--no-heterogeneity",
+    r"\b(change|ids|randomized|heterogeneity)=True\b": r"--\1",
     r"\bguessing=True\b": "--guessing estimate",
     r"\breverse=\[\]": "--reverse none",
-    r"\b(method|model|se)='([a-z-]+)'": r"--\1 \2",
+    r"\b(method|model|se|of|by|person)='([\w-]+)'": r"--\1 \2",
 }
 
 

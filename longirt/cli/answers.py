@@ -10,6 +10,7 @@ from typing import Any
 from longirt.cli.options import advised
 from longirt.cli.output import require_other_file
 from longirt.errors import LongirtError
+from longirt.wording import listed
 
 TABLES = ".csv", ".tsv", ".xlsx", ".docx"
 PLOTS = ".png", ".pdf", ".svg"
@@ -54,7 +55,7 @@ def hand_over_power(study: Any, out: Path | None) -> None:
 
     print(study)
     with suppress(LongirtError):  # a study of the type I error has no sample size
-        print(f"\nPersons for 80% power\n{study.sample_size().to_string()}")
+        print(f"\nPersons for 80% power\n{study.sample_size().astype('string').fillna('').to_string()}")
     if out is not None:
         shown = table("Power", study.table, list(study.table).index("power"), whole=True)
         _write(study.table, out, shown, [study.question, study.formula])
@@ -70,6 +71,17 @@ def _write(table: Any, out: Path, as_text: Any, footnotes: list[str]) -> None:
     else:
         write_table(table, out)
     print(f"Wrote {out}", file=sys.stderr)
+
+
+def plotted_trait(fit: Any, trait: str | None, plot: Path | None) -> dict[str, Any]:
+    """The keyword that picks the one trait that a file can show."""
+    if plot is None or not fit.subscales:
+        if trait is not None:
+            raise LongirtError("--trait chooses which of several traits --plot draws. Leave it out.")
+        return {}
+    if trait not in fit.subscales:
+        raise LongirtError(f"--plot draws one trait. Name it in --trait: {listed(fit.subscales)}.")
+    return {"trait": trait}
 
 
 def write_plot(draw: Callable[[], Any], path: Path | None) -> None:

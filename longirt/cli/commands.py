@@ -3,16 +3,16 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import longirt
 from longirt.cli import values
-from longirt.cli.answers import hand_over, hand_over_power, require_places, write_plot
-from longirt.cli.options import Model, Run, Source, Text, Texts, advised, with_groups
-from longirt.cli.output import require_other_file, results_folder, write_results
-from longirt.cli.questions import At, Confidence, Margin, Plan, Question, Reference
+from longirt.cli.answers import hand_over, hand_over_power, plotted_trait, require_places, write_plot
+from longirt.cli.options import Model, Run, Source, Text, Texts, advised, reworded, with_groups
+from longirt.cli.output import require_other_file, results_folder, with_ids, write_results
+from longirt.cli.questions import At, Confidence, Margin, Measure, Plan, Question, Reference, Variable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -21,6 +21,7 @@ Folder = Annotated[Path | None, typer.Option("--out", "-o", help="The folder for
 Saved = Annotated[Path, typer.Argument(help="A fit.nc that fit wrote.")]
 Table = Annotated[Path | None, typer.Option("--out", "-o", help="A .csv, .tsv, .xlsx or .docx file to write.")]
 Report = Annotated[bool, typer.Option(help="Write report.html, with checks and plots.")]
+Trait = Annotated[Text, typer.Option(help="With several traits, the one that --plot draws.")]
 
 
 @app.callback()
@@ -57,15 +58,26 @@ def fit(
     out: Folder = None,
     report: Report = True,
     save_data: Annotated[bool, typer.Option(help="Keep ids, covariates and responses in fit.nc.")] = True,
+    confidence: Annotated[float, typer.Option(help="The intervals' level in the tables and the report.")] = 0.95,
 ) -> None:
     """Fit a model and print its summary. Save the fit, tables of estimates and traits, and a report."""
+    from longirt.results.core.uncertainty import tails
+
+    tails(confidence)
     data, notes = source.table(_items(formula))
     keywords = options.keywords(_items(formula))
     folder = results_folder(out, f"{source.file.stem}-fit", source.file)
     result = longirt.fit(formula, data, **source.keywords(), **keywords, **vars(run))
-    design = replace(result.design, notes=(*notes, *result.design.notes))
-    result = replace(result, stored_design=design, notes=(*notes, *result.notes))
-    write_results(result, folder, report=report, save_data=save_data, table=data)
+    write_results(
+        _with_notes(result, notes), folder, report=report, save_data=save_data, table=data, confidence=confidence
+    )
+
+
+def _with_notes(fit: Any, notes: list[str]) -> Any:
+    """So that the saved fit and its report say which of the file's rows were left out."""
+    design = replace(fit.design, notes=(*notes, *fit.design.notes))
+    subscales = {name: _with_notes(part, notes) for name, part in fit.subscales.items()}
+    return replace(fit, stored_design=design, notes=(*notes, *fit.notes), subscales=subscales)
 
 
 @app.command()
@@ -78,7 +90,6 @@ def score(
 ) -> None:
     """Estimate the trait for each row of a new file from a saved fit, without refitting."""
     from longirt.data.writing import write_table
-    from longirt.results.persons.ids import with_row_ids
 
     if out is not None:
         require_other_file([out], source.file)
@@ -86,7 +97,7 @@ def score(
     data, notes = source.table(fitted.recipe.items)
     for note in notes:
         print(note, file=sys.stderr)
-    traits = with_row_ids(fitted.traits(data, confidence=confidence), data)
+    traits = with_ids(fitted.traits(data, confidence=confidence), data)
     if out is None:
         print(traits.to_string(index=False))
     else:
@@ -99,23 +110,31 @@ def score(
 def contrast(
     saved: Saved,
     question: Question,
+    measure: Measure,
     plan: Plan,
     information_anchored: Annotated[bool, typer.Option(help="With --leavers, keep the errors at random.")] = False,
+    between_traits: Annotated[bool, typer.Option("--between-traits", help="Compare each two traits too.")] = False,
     out: Table = None,
     plot: Annotated[Path | None, typer.Option(help="With --by, a forest plot: .png, .pdf or .svg.")] = None,
+    trait: Trait = None,
 ) -> None:
     """Compare the arms of a saved fit in points: by subgroup, pooled, as responders, or with leavers on control."""
+    from longirt.display.text import contrast_unit
+
     require_places(out, plot, (saved, plan.subjects))
     fitted = longirt.load(saved)
-    keywords = question.keywords(fitted) | plan.keywords(fitted)
+    drawn = plotted_trait(fitted, trait, plot)
+    keywords = question.keywords(fitted) | vars(measure) | plan.keywords(fitted)
     keywords["information_anchored"] = information_anchored
     by, *others = keywords.pop("by") or [None]
     if others or (plot and by is None):
         raise longirt.LongirtError("contrast takes one column in --by, and --plot needs it. report takes several.")
-    table = fitted.contrast(**keywords, by=by)
-    unit = "points" if plan.fall_points is None and plan.rise_points is None else "shares of responders"
-    hand_over(fitted, table, f"Differences by {keywords['variable']}, in {unit}", plan.confidence, out)
-    write_plot(lambda: fitted.plot.forest(**keywords, by=by), plot)
+    if between_traits and not fitted.subscales:
+        raise longirt.LongirtError("--between-traits needs a fit of several traits. Leave it out.")
+    table = fitted.contrast(**keywords, by=by, **({"between_traits": True} if between_traits else {}))
+    caption = f"Differences by {keywords['variable']}, in {contrast_unit(keywords)}"
+    hand_over(fitted, table, caption, plan.confidence, out)
+    write_plot(lambda: fitted.plot.forest(**keywords, by=by, **drawn), plot)
 
 
 @app.command()
@@ -148,15 +167,17 @@ def tipping_point(
     confidence: Confidence = 0.95,
     out: Table = None,
     plot: Annotated[Path | None, typer.Option(help="The grid over both arms: .png, .pdf or .svg.")] = None,
+    trait: Trait = None,
 ) -> None:
     """Show how different those who left would have to be to change a saved fit's answer."""
     require_places(out, plot, [saved])
     fitted = longirt.load(saved)
+    drawn = plotted_trait(fitted, trait, plot)
     at = at and at.removeprefix(f"{fitted.recipe.time}=")
     options = {"points": values.numbers(points, "--points"), "reference": reference, "confidence": confidence}
     table = fitted.tipping_point(at, shifted=shifted, **options)
     hand_over(fitted, table, "Differences in points, by the points added to leavers' totals", confidence, out)
-    write_plot(lambda: fitted.plot.tipping_point(at, **options), plot)
+    write_plot(lambda: fitted.plot.tipping_point(at, **options, **drawn), plot)
 
 
 @app.command("report")
@@ -167,14 +188,16 @@ def write_report(
     out: Annotated[list[Path], typer.Option("--out", "-o", help="An .html page or a .docx file. Repeatable.")],
     title: Annotated[Text, typer.Option(help="The heading. By default the model's name.")] = None,
     label: Annotated[Texts, typer.Option(help="An item's wording, as in 'q1=Little interest'. Repeatable.")] = None,
+    ids: Annotated[bool, typer.Option("--ids", help="List the persons who fit worst, by id.")] = False,
+    variable: Variable = None,
     at: At = None,
 ) -> None:
     """Write a saved fit's report, with the subgroups, responders and other contrasts of an analysis plan."""
     for source in filter(None, (saved, plan.subjects)):
         require_other_file(out, source)
     fitted = longirt.load(saved)
-    options = {"title": title, "labels": values.assignments(label, "--label")}
-    fitted.report(out, at=values.lists_by_name(at, "--at") or None, **options, **plan.keywords(fitted))
+    options = {"title": title, "labels": values.assignments(label, "--label"), "variable": variable, "reword": reworded}
+    fitted.report(out, ids, at=values.lists_by_name(at, "--at") or None, **options, **plan.keywords(fitted))
     print(f"Wrote {', '.join(map(str, out))}", file=sys.stderr)
 
 
@@ -191,6 +214,7 @@ def power(
     adjust: Annotated[str, typer.Option(help="For several treated arms: holm or none.")] = "holm",
     analyses: Annotated[Texts, typer.Option(help="By default items,mixed,MMRM.")] = None,
     alpha: Annotated[float, typer.Option(help="Two-sided. A margin is tested at half of it.")] = 0.05,
+    trait: Annotated[Text, typer.Option(help="With several traits, the one that the trial is planned for.")] = None,
     replications: Annotated[int, typer.Option(help="Trials for each sample size.")] = 200,
     seed: Annotated[int, typer.Option(help="The same seed gives the same trials.")] = 0,
     n_jobs: Annotated[int | None, typer.Option(help="Worker processes. By default one on each core.")] = None,
@@ -213,6 +237,7 @@ def power(
         seed=seed,
         n_jobs=n_jobs,
         file=file,
+        **({} if trait is None else {"trait": trait}),
     )
     hand_over_power(study, out)
     write_plot(study.plot, plot)
@@ -229,7 +254,8 @@ def demo(
     """Simulate a two-arm trial of a nine-item scale, fit it, and write the data, the results and a report."""
     from longirt.study.simulate import DEMO_FORMULA
 
-    folder, data = results_folder(out, "longirt-demo"), longirt.simulate(persons=persons, seed=run.seed)
+    folder = results_folder(out, "longirt-demo")
+    data = longirt.simulate(persons=persons, seed=run.seed)
     print(f"Simulated data: a two-arm trial of {persons} persons and a PHQ-9-sized scale, with invented parameters.\n")
     result = longirt.fit(DEMO_FORMULA, data, arm="arm", randomized=True, **vars(run))
     write_results(result, folder, report=report, simulated=data)

@@ -126,7 +126,7 @@ class Model:
     heterogeneity: Annotated[bool | None, _model(help="With --arm, let treatment work unevenly. On for items.")] = None
     discrimination: Annotated[str, _model(help="Or equal.")] = "free"
     thresholds: Annotated[Text, _model(help="item or common.", show_default=False)] = None
-    score: Annotated[str, _model(help="Or mean, or percent for 0 to 100.")] = "sum"
+    score: Annotated[str, _model(help="Or mean, or percent for 0 to 100. By trait: mood=sum,worry=mean.")] = "sum"
     item_effects: Annotated[Texts, _model(help="Such as 'q3=week + arm'. Repeat it by item.")] = None
     discrimination_effects: Annotated[Texts, _model(help="As --item-effects, on an item's discrimination.")] = None
     guessing: Annotated[Texts, _model(help="A number, or estimate. For all items, or ITEM=... and repeated.")] = None
@@ -148,6 +148,7 @@ class Model:
         """As `longirt.fit` takes them."""
         return vars(self) | {
             "baseline": False if (self.baseline or "").lower() in ("none", "false") else self.baseline,
+            "score": values.assignments(values.listed([self.score]), "--score") if "=" in self.score else self.score,
             "item_effects": values.assignments(self.item_effects, "--item-effects"),
             "discrimination_effects": values.assignments(self.discrimination_effects, "--discrimination-effects"),
             "guessing": values.by_item(self.guessing, items, values.guessing),
@@ -172,9 +173,14 @@ class Run:
     progress: Annotated[bool, _run(help="Show progress on standard error.")] = True
 
 
-def advised(message: str, *, explained: bool = True) -> str:
+def advised(message: str) -> str:
     """With options in place of Python."""
-    return for_command_line(message, _KEYWORDS, explained=explained)
+    return for_command_line(message, _KEYWORDS, explained=True)
+
+
+def reworded(text: str) -> str:
+    """`advised` for text that may hold a formula, whose own keywords are no options."""
+    return for_command_line(text, _KEYWORDS, explained=False)
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from longirt.cli.options import advised
+from longirt.cli.options import reworded
 from longirt.errors import LongirtError
 
 _FILES = "fit.nc", "summary.csv", "traits.csv", "contrast.csv", "report.html"
@@ -60,27 +60,33 @@ def require_other_file(targets: Iterable[Path], source: Path) -> None:
 
 
 def write_results(
-    fit: Any, folder: Folder, *, report: bool, save_data: bool = True, simulated: Any = None, table: Any = None
+    fit: Any,
+    folder: Folder,
+    *,
+    report: bool,
+    save_data: bool = True,
+    simulated: Any = None,
+    table: Any = None,
+    confidence: float = 0.95,
 ) -> None:
     """Print the fit and write its files. All are made in memory first, so a killed run leaves no data behind."""
     from longirt.data.writing import table_bytes, writing_to
-    from longirt.results.persons.ids import with_row_ids
     from longirt.results.storage.saved_fit import fit_bytes
 
-    print(advised(str(fit), explained=False), flush=True)
+    print(reworded(str(fit)), flush=True)
     files = {
         _FIT: fit_bytes(fit, data=save_data),
-        _SUMMARY: table_bytes(fit.summary().rename_axis("parameter")),
-        _TRAITS: table_bytes(with_row_ids(fit.traits(), fit.design.frame if table is None else table)),
+        _SUMMARY: table_bytes(fit.summary(confidence=confidence).rename_axis("parameter")),
+        _TRAITS: table_bytes(with_ids(fit.traits(confidence=confidence), fit.design.frame if table is None else table)),
     }
-    if (contrasts := _contrasts(fit)) is not None:
+    if (contrasts := _contrasts(fit, confidence)) is not None:
         files[_CONTRAST] = table_bytes(contrasts)
     if simulated is not None:
         files["simulated.csv"] = table_bytes(simulated)
     failure: Exception | None = None
     if report:
         try:
-            files[_REPORT] = _page(fit, folder)
+            files[_REPORT] = _page(fit, folder, confidence)
         except Exception as error:  # it must not cost the fit
             failure = error
     with writing_to(folder.path):
@@ -99,25 +105,34 @@ def write_results(
         raise failure
 
 
-def _contrasts(fit: Any) -> Any:
+def with_ids(traits: Any, table: Any) -> Any:
+    """Led by the ids of the rows that they are for. With several traits, each row of `table` has several."""
+    from longirt.results.persons.ids import ROW, with_row_ids
+
+    return with_row_ids(traits, table.iloc[traits[ROW]])
+
+
+def _contrasts(fit: Any, confidence: float) -> Any:
     """The printed answer at every visit, where the fit has one."""
     from longirt.display.sources import question
     from longirt.results.population.headline import headline
 
     if headline(fit) is not None:
         with suppress(LongirtError):
-            return fit.contrast(**question(fit, fit.recipe.arm or fit.recipe.time, None, last=False))
+            return fit.contrast(
+                **question(fit, fit.recipe.arm or fit.recipe.time, None, last=False), confidence=confidence
+            )
     return None
 
 
-def _page(fit: Any, folder: Folder) -> bytes:
+def _page(fit: Any, folder: Folder, confidence: float) -> bytes:
     from longirt.data.writing import checked_target
 
     if folder.is_named and folder.path.exists():
         checked_target(folder.path / _REPORT)
     print("Writing the report...", file=sys.stderr)
     with TemporaryDirectory() as scratch:
-        fit.report(page := Path(scratch, _REPORT))
+        fit.report(page := Path(scratch, _REPORT), confidence=confidence, reword=reworded)
         return page.read_bytes()
 
 

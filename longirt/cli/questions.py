@@ -18,13 +18,15 @@ _plan = partial(typer.Option, rich_help_panel="The analysis plan", show_default=
 At = Annotated[Texts, _asking(help="Such as week=4,8. By default every visit.")]
 Reference = Annotated[Text, _asking(help="The level that is subtracted. By default the control.")]
 Confidence = Annotated[float, _asking(help="The intervals' level, by default 0.95.")]
+Variable = Annotated[Text, _asking(help="What to compare. By default the arm.")]
 Margin = Annotated[float | None, _plan(help="For non-inferiority: the difference to rule out.")]
 
 
 @dataclass(frozen=True)
 class Question:
-    variable: Annotated[Text, _asking(help="What to compare. By default the arm.")] = None
+    variable: Variable = None
     at: At = None
+    levels: Annotated[Texts, _asking(help="The values to compare, such as 40,60. By default all.")] = None
     reference: Reference = None
     change: Annotated[bool, _asking("--change", help="Compare the changes from baseline.")] = False
 
@@ -33,7 +35,21 @@ class Question:
         if self.variable is None and fit.recipe.arm is None:
             raise LongirtError("The fit has no arm. Say what to compare in --variable, or fit again with --arm.")
         at = values.lists_by_name(self.at, "--at") or None
-        return vars(self) | {"variable": self.variable or fit.recipe.arm, "at": at}
+        return vars(self) | {
+            "variable": self.variable or fit.recipe.arm,
+            "at": at,
+            "levels": values.listed(self.levels),
+        }
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What is compared, where that is not the mean total. The fields are keywords of `Fit.contrast`."""
+
+    of: Annotated[str, _asking(help="total, items, trait, t_scores, or after --visit-scale visit_sd.")] = "total"
+    at_least: Annotated[float | None, _asking(help="Compare the shares with this total or more.")] = None
+    at_most: Annotated[float | None, _asking(help="Compare the shares with this total or less.")] = None
+    fall: Annotated[float | None, _plan(help="Responders: a fall by at least this fraction, such as 0.5.")] = None
 
 
 @dataclass(frozen=True)

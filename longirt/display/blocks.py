@@ -45,6 +45,7 @@ class Request:
     leavers: Any = None
     fall_points: float | None = None
     rise_points: float | None = None
+    reword: Callable[[str], str] = str
 
     @property
     def unit(self) -> str:

@@ -14,7 +14,7 @@ from longirt.display import style
 from longirt.display.plan_tables import by_subgroup, changes_from_baseline
 from longirt.display.sources import question
 from longirt.display.style import GREY, literal
-from longirt.display.text import interval_name, label, number, p_value, span, total_name
+from longirt.display.text import contrast_unit, interval_name, label, number, p_value, span, total_name
 from longirt.display.trend_plots import VisitAxis
 from longirt.errors import LongirtError
 from longirt.results.core.fitted import Fitted
@@ -25,7 +25,6 @@ FOREST_WIDTH = 8.0
 _MOST_NUMBERED = 11  # shifts along a side of a grid whose cells show their estimates
 _VERDICTS = {"below zero": "#9ccbe6", "holds zero": "#f2f2f2", "above zero": "#f2c09a"}
 _COUNTS_BELOW, _LINE = 40, 12  # points
-_SHARES = ("at_least", "at_most", "fall", "fall_points", "rise_points")
 
 
 def change_from_baseline(fit: Fitted, *, confidence: float = CONFIDENCE, ax: Axes | None = None) -> Axes:
@@ -73,9 +72,7 @@ def forest(
     asked = question(fit, variable, at, last=True) | options
     if options.get("average"):
         asked["at"] = at
-    unit = {"total": "points", "t_scores": "T-scores"}.get(options.get("of", "total"), "units of the trait")
-    unit = "the share of responders" if any(options.get(name) is not None for name in _SHARES) else unit
-    return draw_subgroups(by_subgroup(fit, by, asked), unit, asked.get("margin"), ax)
+    return draw_subgroups(by_subgroup(fit, by, asked), contrast_unit(options), asked.get("margin"), ax)
 
 
 def draw_subgroups(table: pd.DataFrame, unit: str, margin: float | None = None, ax: Axes | None = None) -> Axes:

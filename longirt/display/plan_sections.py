@@ -229,14 +229,16 @@ def tipping_points(request: Request) -> Blocks:
     yield Gallery([picture(caption, draw, plan_plots.GRID) for draw in draws[: style.MAX_PANELS]])
     for level, rows in arms:
         rows = rows[rows["reference_points"] == 0]
-        first = rows.iloc[0]
+        unshifted = rows[rows["points"] == 0].iloc[0]
         whose = f"the leavers of {label(level)}"
-        if first["lower"] * first["upper"] <= 0:
+        if unshifted["lower"] * unshifted["upper"] <= 0:
             finding = "the interval holds zero without any shift"
-        elif pd.isna(first["tipping_points"]):
+        elif pd.isna(unshifted["tipping_points"]):
             finding = f"no shift of {whose} by up to 4 SDs or logits makes the interval reach zero"
         else:
-            finding = f"the interval reaches zero if {whose} are shifted by {number(first['tipping_points'])} points"
-        yield f"{_sides(first)}: {finding}."
-        caption = f"{_sides(first)} at {time} = {label(first[time])}, by the points added to {whose}"
+            finding = (
+                f"the interval reaches zero if {whose} are shifted by {number(unshifted['tipping_points'])} points"
+            )
+        yield f"{_sides(unshifted)}: {finding}."
+        caption = f"{_sides(unshifted)} at {time} = {label(unshifted[time])}, by the points added to {whose}"
         yield table(caption, rows[["points", *COLUMNS]], folded=True, confidence=confidence)

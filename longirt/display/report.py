@@ -1,7 +1,7 @@
 """One self-contained page or Word document about a fit."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ def report(
     leavers: Any = None,
     fall_points: float | None = None,
     rise_points: float | None = None,
+    reword: Callable[[str], str] = str,
 ) -> None:
     """Write the answer in points, its sensitivity, the data, the model, its checks and a methods paragraph to one file.
 
@@ -50,12 +51,13 @@ def report(
         title: The page's heading. By default the model's name.
         variable, at: What to compare and where, as in `contrast`. By default the arms at every visit, or without arms
             each visit with baseline, or without visits the levels of the first covariate.
-        labels: The items' wording, by name. By default what `from_long` found in `PARAM` or `QSTEST`.
-        confidence: The level of the contrasts' intervals.
+        labels: The items' wording, by name. By default the file's variable labels, or CDISC's `PARAM` or `QSTEST`.
+        confidence: The level of the estimates' intervals.
         pool, average, margin, standardized: As in `contrast`. Each adds a table to the answer.
         by: One or several columns of subgroups, for a forest plot.
         leavers: A rule for each person, as in `contrast`, to show beside the rules for everyone.
         fall_points, rise_points: Add the responders.
+        reword: Applied to each note and caption. The command line uses it to advise its options in place of Python.
     """
     from longirt.display.blocks import Request  # a fit does not wait for Matplotlib
     from longirt.display.sections import filled_sections
@@ -65,9 +67,8 @@ def report(
     targets = {_checked_place(place): Path(place).suffix.lower() for place in paths}  # type: ignore[arg-type]
     if variable is not None or at is not None:  # the user's own mistake is an error, not a line in the page
         any_contrast(fit, **question(fit, variable, at, last=False), of="trait")
-    wording = _item_labels(fit, labels)
     plan = pool, average, margin, standardized, by, leavers, fall_points, rise_points
-    sections = filled_sections(Request(fit, ids, variable, at, wording, confidence, *plan))
+    sections = filled_sections(Request(fit, ids, variable, at, _item_labels(fit, labels), confidence, *plan, reword))
     title = MODELS[fit.specification.name].title if title is None else str(title)
     for target, suffix in targets.items():
         write_file(target, (_document if suffix == WORD else _page)(title, fit.recipe.formula, sections))

@@ -1,6 +1,7 @@
 """What the report says, in order. A part that does not apply to a fit yields nothing."""
 
 import textwrap
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,13 +17,13 @@ from longirt.display.blocks import Block, Blocks, Note, Part, Request, RequestEr
 from longirt.display.notebook import estimates
 from longirt.display.pictures import SIZE, Gallery, picture
 from longirt.display.sources import checked, outcome
-from longirt.display.tables import contrast_table, cross_table, remarks, table
+from longirt.display.tables import Table, contrast_table, cross_table, remarks, table
 from longirt.display.text import interval_name, label, number, total_name
 from longirt.engines.sample.convergence import MAX_RHAT, MIN_ESS
 from longirt.errors import LongirtError, LongirtWarning
 from longirt.model.named import MODELS
 from longirt.results.core.diagnostics import diagnose
-from longirt.results.core.entries import entries
+from longirt.results.core.entries import entries_at
 from longirt.results.core.heterogeneity import findings
 from longirt.results.core.occasions import occasions
 from longirt.results.core.printed import heading, item_columns
@@ -80,7 +81,10 @@ def _answer(request: Request) -> Blocks:
 
 
 def _unevenness(request: Request) -> Blocks:
-    yield from findings(request.fit)
+    """An item may fail the screen by its slope or thresholds while its level follows the common effect."""
+    screen = request.invariances.get(str(request.fit.recipe.arm))
+    has_failed = screen is not None and screen.items["flagged"].any()
+    yield from (line for line in findings(request.fit) if not (has_failed and line.startswith("No item differs")))
 
 
 def _trajectories(request: Request) -> Blocks:
@@ -224,7 +228,7 @@ def _invariance(request: Request) -> Blocks:
         yield Note("warning", " ".join([finding, *advice])) if flagged else finding
         recipe = request.fit.recipe
         if (found.item_effects, found.discrimination_effects) != (recipe.item_effects, recipe.discrimination_effects):
-            yield f"invariance({variable!r}) shows how far the answer moves when these items are freed."
+            yield "A fit with these items freed shows how far the answer moves."
         yield table(f"Shifts of single items with {variable}", request.with_labels(found.effects), 2, folded=True)
 
 
@@ -244,24 +248,26 @@ def _dropout(request: Request) -> Blocks:
 
 
 def _item_parameters(request: Request) -> Blocks:
-    found, items = entries(request.fit), list(request.fit.recipe.items)
+    found = entries_at(request.fit, request.confidence)
+    items = list(request.fit.recipe.items)
     for name, values in request.fit.posterior.items():
         rows = found[found["name"] == name]
         if "item" not in values.dims or rows.empty:
             continue
         caption = str(name).replace("_", " ").replace("coef", "effect").capitalize()
+        folded = len(items) > _WORST or name == "item_deviation"
         if values.dims[-1] == "item":
             rows = rows.assign(item=[item for (item,) in rows["key"]])
-            yield table(caption, request.with_labels(rows[["item", *COLUMNS]]), folded=len(items) > _WORST)
+            yield table(
+                caption, request.with_labels(rows[["item", *COLUMNS]]), folded=folded, confidence=request.confidence
+            )
         else:
             cells = [f"{number(estimate)} ({number(se)})" for estimate, se in rows[["estimate", "se"]].values]
             wide = pd.Series(cells, pd.MultiIndex.from_tuples(rows["key"])).unstack(fill_value="")
             wide = wide.reindex(item_columns(request.fit, str(name)), axis=1).loc[
                 [item for item in items if item in wide.index]
             ]
-            yield cross_table(
-                f"{caption}: estimate (SE)", wide.rename(index=request.item), "item", folded=len(items) > _WORST
-            )
+            yield cross_table(f"{caption}: estimate (SE)", wide.rename(index=request.item), "item", folded=folded)
 
 
 def _rankings(request: Request) -> Blocks:
@@ -301,7 +307,12 @@ def _measurement(request: Request) -> Blocks:
         found = reliability(fit).rename(columns={"trait": "of the trait", "total": "of the total"})
         yield table("Reliability of one visit", found)
         if fit.outcome.has_totals and not fit.outcome.has_numbers:
-            yield table("From total score to trait", score_table(fit), folded=True)
+            yield table(
+                "From total score to trait",
+                score_table(fit, confidence=request.confidence),
+                folded=True,
+                confidence=request.confidence,
+            )
 
 
 def _methods(request: Request) -> Blocks:
@@ -365,4 +376,16 @@ def _section(request: Request, parts: tuple[Part, ...]) -> list[Block]:
                 notes.append(Note("absent", f"Not shown: {reason}"))
         notes += [Note("warning", message) for message in caught]
         blocks += [note for note in dict.fromkeys(notes) if note not in blocks]
-    return blocks
+    return [_reworded(block, request.reword) for block in blocks]
+
+
+def _reworded(block: Block, reword: Callable[[str], str]) -> Block:
+    if isinstance(block, Note):
+        return block._replace(text=reword(block.text))
+    if isinstance(block, Table):
+        columns = [
+            column._replace(cells=list(map(reword, column.cells))) if column.heading == "note" else column
+            for column in block.columns
+        ]
+        return block._replace(caption=reword(block.caption), columns=columns)
+    return reword(block) if isinstance(block, str) else block

@@ -1,5 +1,6 @@
 """Numbers, labels and units as a reader sees them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from longirt.results.core.fitted import Fitted
 
 FIXED = "fixed"
 _ZERO = 1e-9
+_CUT_OFFS = ("at_least", "at_most", "fall", "fall_points", "rise_points")
+_UNITS = {"total": "points", "items": "points", "t_scores": "T-scores"}
 
 
 def label(value: Any) -> str:
@@ -55,6 +58,13 @@ def total_name(fit: Fitted) -> str:
         else ("total score", "mean score", "score, 0 to 100")
     )
     return names[SCORES.index(recipe.score)]
+
+
+def contrast_unit(keywords: Mapping[str, Any]) -> str:
+    """Of the contrast with these keywords."""
+    if any(keywords.get(name) is not None for name in _CUT_OFFS):
+        return "shares of persons"
+    return _UNITS.get(keywords.get("of", "total"), "units of the trait")
 
 
 def trait_name(fit: Fitted) -> str:

@@ -176,6 +176,11 @@ def test_spss_labels_and_declared_missing_codes(tmp_path):
     assert (found.arm.iloc[0], list(found.arm.cat.categories)) == ("Drug", ["Placebo", "Drug"])
 
 
+def test_variable_labels_word_the_items(tmp_path):
+    pyreadstat.write_sav(TABLE, tmp_path / "a.sav", column_labels={"q1": "Low mood"})
+    assert read(tmp_path / "a.sav").attrs == {"item_labels": {"q1": "Low mood"}}
+
+
 def test_a_label_does_not_make_a_stray_code_a_category(tmp_path):
     table = pd.DataFrame({"q1": [0, 1, 2, 9]})
     pyreadstat.write_dta(table, tmp_path / "a.dta", variable_value_labels={"q1": WORDS | {9: "Refused"}})

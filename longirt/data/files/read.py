@@ -167,6 +167,7 @@ def _tidied(typed: pd.DataFrame, na: list[Any]) -> pd.DataFrame:
         if na or pd.api.types.is_string_dtype(column.dropna()):
             column = column.mask(column.isin(["", *na, *unwanted, *named]))
         frame[name] = whole_if_possible(column) if column.dtype in ("float64", "int32") else column
+    frame.attrs = {name: entry for name, entry in typed.attrs.items() if name != VALUE_LABELS}
     return with_labels(frame, labels)
 
 

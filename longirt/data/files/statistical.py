@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 
+from longirt.data.adam import ITEM_LABELS
 from longirt.data.answers import VALUE_LABELS
 from longirt.errors import LongirtError
 
@@ -54,6 +55,8 @@ def read_statistical(file: Path, kind: str, encoding: str | None) -> pd.DataFram
             if re.fullmatch(rf"({pattern})[\d.]*", display or "") and not pd.api.types.is_string_dtype(frame[name]):
                 frame[name] = as_times(frame[name].astype(float), origin, unit)
     frame.attrs = {VALUE_LABELS: labels}
+    if wording := {name: text for name, text in meta.column_names_to_labels.items() if text and text != name}:
+        frame.attrs[ITEM_LABELS] = wording
     return frame
 
 
