@@ -58,9 +58,10 @@ def truths(folder, world):
 def replicate(folder, case, number):
     data, question = simulated(folder, case, number), case.split(", ")[1]
     habits = " + (1 | id:item)" * (question == "responders")  # the term that the contrast would add in a refit
-    groups = " + week * arm * group" * (question == "subgroups")  # likewise
+    groups = " + week * arm * group" * (question == "subgroups")  # likewise, as is the heterogeneity between them
+    uneven = ("arm", "group") if groups else None
     start = time.process_time()
-    fit = quiet_fit(FORMULA + habits + groups, data, method="ml", control="control")
+    fit = quiet_fit(FORMULA + habits + groups, data, method="ml", control="control", heterogeneity=uneven)
     seconds = {"fit_seconds": time.process_time() - start}
     if question == "leavers":
         start = time.process_time()

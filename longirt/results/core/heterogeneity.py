@@ -1,5 +1,7 @@
 """What a fit found about uneven effects, and the fit that a contrast between other groups needs."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import stdtr
 
@@ -15,16 +17,27 @@ from longirt.wording import joined
 _ALPHA = 0.05
 
 
-def uneven_between(fit: Fitted, variable: str) -> Fitted:
-    """The fit, refitted if `variable` marks groups between which it takes every difference to be one even shift."""
-    recipe, groups = fit.recipe, fit.options.uneven_groups(fit.recipe)
-    if fit.options.heterogeneity is False or not recipe.has_items or variable in groups:
-        return fit
-    if variable in (recipe.time, *recipe.study.timed) or variable not in recipe.parsed.fixed.variables:
-        return fit
-    if variable not in recipe.levels and enrolled(fit)[variable].nunique() > FEW_VALUES:
-        return fit
-    return with_options(fit, heterogeneity=(*groups, variable))
+def uneven_between(fit: Fitted, *variables: str) -> Fitted:
+    """The fit, refitted if any of these marks groups between which it takes every difference to be one even shift."""
+    changed = uneven_options(fit, *variables)
+    return with_options(fit, **changed) if changed else fit
+
+
+def uneven_options(fit: Fitted, *variables: str, new_group: str | None = None) -> dict[str, Any]:
+    """What to change in the fit's options for that, and for a `new_group` that a refit adds to the formula."""
+    recipe = fit.recipe
+    if fit.options.heterogeneity is False or not recipe.has_items:
+        return {}
+
+    def marks_groups(name: str) -> bool:
+        if name in (recipe.time, *recipe.study.timed) or name not in recipe.parsed.fixed.variables:
+            return False
+        return name in recipe.levels or enrolled(fit)[name].nunique() <= FEW_VALUES
+
+    groups = fit.options.uneven_groups(recipe)
+    added = [name for name in variables if name not in groups and marks_groups(name)]
+    added += [new_group] if new_group and new_group not in groups else []
+    return {"heterogeneity": (*groups, *added)} if added else {}
 
 
 def without_heterogeneity(fit: Fitted) -> Fitted:

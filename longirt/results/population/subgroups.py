@@ -1,5 +1,6 @@
 """Subgroups of persons, and a fit in which each has an effect of its own."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from longirt.formula.selection import MAX_SUBGROUPS
 from longirt.model.build import build_model, checked_design
 from longirt.results.core.fitted import Fitted, once_per_fit
 from longirt.results.core.grids import FEW_VALUES, arm_places, enrolled
+from longirt.results.core.heterogeneity import uneven_between, uneven_options
 from longirt.results.core.person_columns import person_column
 from longirt.results.core.refit import fit_model
 from longirt.results.core.term_text import factor_text, own_factors
@@ -46,6 +48,9 @@ def with_subgroups(fit: Fitted, variable: str, by: Any) -> tuple[Fitted, Subgrou
     if not any(needed <= sources for sources in terms):
         fit = _crossed_with(fit, variable, name, column)
         added.append(f"gives each {name} its own course and effect of {variable}")
+    elif (uneven := uneven_between(fit, variable, name)) is not fit:
+        fit = uneven
+        added.append(f"lets {variable} act unevenly over persons and items, in its own way for each {name}")
     column = person_column(fit, name, "by")
     levels = order_levels(column.dropna())
     codes = as_factor(column, levels).codes
@@ -99,9 +104,10 @@ def _crossed_with(fit: Fitted, variable: str, name: str, column: pd.Series) -> F
     factor = own_factors(fit, name)[0] if name in fixed.variables else quoted(name)
     crossed = [term for term in fixed.terms if term and _sources(fit, term) <= {variable, fit.recipe.time}]
     terms = [factor, *(":".join([*map(factor_text, term), factor]) for term in crossed)]
+    options = replace(fit.options, **uneven_options(fit, variable, new_group=name))
     try:
-        wider = checked_design(" + ".join([fit.recipe.formula, *terms]), frame, fit.options, refit=True)
-        model = build_model(wider, fit.options, bayesian=fit.method == "nuts")
+        wider = checked_design(" + ".join([fit.recipe.formula, *terms]), frame, options, refit=True)
+        model = build_model(wider, options, bayesian=fit.method == "nuts")
     except LongirtError as reason:
         raise LongirtError(f"by= needs an effect of {variable!r} for each {name!r}, which fails: {reason}") from reason
     kept[key] = fit_model(model, fit.method, robust=fit.estimate.robust)
