@@ -36,6 +36,7 @@ class Estimate:
     entries: dict[str, np.ndarray]
     statistics: dict[str, np.ndarray] = field(default_factory=dict)  # the sampler's, [chain, draw]
     clustering: Clustering | None = None  # where the model's own errors are not to be trusted for derived results
+    is_of_several: bool = False  # it is one trait's part of a joint fit
     # The rest is for maximum likelihood, whose draws come from a t distribution about `point`.
     loglik: float | None = None
     integration_error: float | None = None

@@ -10,9 +10,6 @@ from longirt.integration.routes.nested.gaussian import standard_conditional, tim
 from longirt.model.layout import Layout, assemble
 from longirt.model.parameters import Array, Parameters, unflatten
 
-# Maximum likelihood needs one point on a ridge. A pull towards this mean, with this SD, picks one and costs no fit.
-_TETHER = -1.5, 3.0
-
 
 class Funnel(NamedTuple):
     """Means that rest on few groups are less certain the more the groups vary, so their free values widen with that.
@@ -67,8 +64,7 @@ def locate(coordinates: Coordinates, free: Array) -> tuple[Parameters, Array]:
     if priors is None:
         xp = free.__array_namespace__()
         values = xp.where(layout.has_role("positive"), xp.exp(xp.minimum(free, 200.0)), free)
-        parameters, log_radius = assemble(layout, values)
-        return parameters, log_radius - (layout.has_role("ridge") * ((free - _TETHER[0]) / _TETHER[1]) ** 2).sum(-1) / 2
+        return assemble(layout, values)
 
     from longirt.model.priors import constrain  # maximum likelihood never pays for importing NumPyro
 

@@ -1,6 +1,6 @@
 """ML and REML for scores with serial terms, periods, a visit scale or several traits.
 
-The coefficients are profiled out as in `linear`. The gradient is automatic, and curvatures are its differences.
+The coefficients are profiled out as in `linear`. The gradient is automatic.
 """
 
 from typing import NamedTuple
@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from longirt.engines.estimate import Satterthwaite
 from longirt.engines.optimize.coordinates import Coordinates, locate
-from longirt.engines.optimize.linear import LinearModel
+from longirt.engines.optimize.differenced_linear import DifferencedLinearModel
 from longirt.engines.optimize.newton import Point
 from longirt.engines.optimize.objective import Mode
 from longirt.errors import LongirtError
@@ -24,7 +23,6 @@ from longirt.model.parameters import Array
 from longirt.model.predictor import Structure, in_sequence
 from longirt.runtime import compiled, to_device, to_host
 
-_STEP = 1e-4  # in typical sizes
 _ONE_PANEL = 10**9  # responses
 
 
@@ -63,7 +61,7 @@ def _profile(
 _with_gradient = compiled(jax.value_and_grad(_profile, 2, has_aux=True), 2, light=True)
 
 
-class GeneralLinearModel(LinearModel):
+class GeneralLinearModel(DifferencedLinearModel):
     def _prepare(self, model: Model) -> None:
         self.panels = panels(model.data, in_sequence(model.specification.structure, model.data), _ONE_PANEL)
         self._on_device = to_device(
@@ -75,17 +73,6 @@ class GeneralLinearModel(LinearModel):
         found = _with_gradient(structure, self.restricted, self._free(variances), *self._on_device)
         (value, details), gradient = to_host(found)
         return Point(variances, float(value), gradient[self.is_variance], details)
-
-    def _differences(self, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The derivatives of the gradient, and of the coefficients' covariance."""
-        sizes, terms = _STEP * self.typical[self.is_variance], slice(self.n_fixed)
-        pairs = [(self._evaluate(variances + step), self._evaluate(variances - step)) for step in np.diag(sizes)]
-        hessian = np.array([up.gradient - down.gradient for up, down in pairs]) / (2 * sizes[:, None])
-        moves = [(up.details.profile.covariance - down.details.profile.covariance)[terms, terms] for up, down in pairs]
-        return (hessian + hessian.T) / 2, np.array(moves) / (2 * sizes[:, None, None])
-
-    def _information(self, point: Point) -> np.ndarray:
-        return -self._differences(point.free)[0]
 
     def _person_scores(self, free: np.ndarray, point: Point) -> np.ndarray:
         return in_order(point.details.by_person, [panel.persons for panel in self.panels])
@@ -104,19 +91,3 @@ class GeneralLinearModel(LinearModel):
             marginal.scores(parameters, 0)[1] @ mode.jacobian for parameters in (mode.parameters, moved)
         )
         return np.where(self.is_variance, at_mode, at_free) * self.weights[:, None]
-
-    def objective(self, free: np.ndarray) -> float:
-        return self._evaluate(free[self.is_variance]).value
-
-    def _loglik(self, free: np.ndarray) -> float:
-        return float(self._evaluate(free[self.is_variance]).details.profile.loglik)
-
-    def satterthwaite(self, mode: Mode) -> Satterthwaite:
-        variances, terms = mode.free[self.is_variance], slice(self.n_fixed)
-        slopes = np.tensordot(
-            mode.root[np.ix_(self.is_variance, self.is_variance)].T, self._differences(variances)[1], 1
-        )
-        return Satterthwaite(self._evaluate(variances).details.profile.covariance[terms, terms], slopes)
-
-    def kenward_roger(self, mode: Mode) -> np.ndarray:
-        raise LongirtError("Kenward-Roger errors are for visits that are independent given the person's effects.")

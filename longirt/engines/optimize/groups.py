@@ -36,7 +36,7 @@ def over_groups(model: Model) -> OverGroups:
 
     def route_for(sums: Data) -> Route:
         by_row = {name: getattr(sums, name).reshape(len(model.rows), -1) for name in _OF_GROUPS}
-        return by_person_route(model.specification.structure, model.data._replace(**by_row))
+        return by_person_route(model.specification.structure, model.data._replace(**by_row), walk=True)
 
     # Each trait of a row has a sum of its own over the groups' effects.
     by_sum = {name: getattr(model.data, name).reshape(len(model.rows) * n_traits, -1) for name in _OF_GROUPS}

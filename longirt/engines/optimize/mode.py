@@ -8,7 +8,7 @@ import numpy as np
 from longirt.engines.optimize.coordinates import Coordinates, free_values, locate, typical_sizes
 from longirt.engines.optimize.groups import for_sampler, over_groups, without_effects
 from longirt.engines.optimize.newton import Maximum, covariance_root
-from longirt.engines.optimize.objective import Mode, Objective
+from longirt.engines.optimize.objective import Mode, Objective, Tether
 from longirt.engines.optimize.restarts import rival_maxima
 from longirt.engines.optimize.stretch import stretch_at
 from longirt.engines.optimize.tilt import corrected
@@ -25,6 +25,8 @@ LOGLIK_TOLERANCE = 0.02
 _MAXIMUM_ERROR = 0.01  # between two levels; the finer one is used, and is some ten times nearer the truth
 _WIDEST_PRIOR = 3.0  # typical sizes
 _PERSON_ERROR = 1e-5  # the same per person; a level within it gives standard errors to about 1%
+# Maximum likelihood needs one point on a ridge. This pull picks one, and costs no fit.
+_RIDGE_CENTRE, _RIDGE_SD = -1.5, 3.0
 
 Integrated = Route | Weighted | OverGroups
 
@@ -41,7 +43,10 @@ def likelihood_mode(model: Model, marginal: Integrated, *, is_sampled: bool) -> 
 
     `is_sampled` is for persons on the general route.
     """
-    objective = Objective(marginal, Coordinates(model.layout), typical_sizes(model.layout), is_costly=is_sampled)
+    tether = Tether(model.layout.has_role("ridge") / _RIDGE_SD**2, _RIDGE_CENTRE)
+    objective = Objective(
+        marginal, Coordinates(model.layout), typical_sizes(model.layout), tether, is_costly=is_sampled
+    )
     start = free_values(model.layout, model.start)
     with meanwhile(partial(marginal.prepare, locate(objective.coordinates, start)[0], levels=(0, 1))):
         objective.parameters(start)
@@ -109,11 +114,11 @@ def _posterior_objective(model: Model, marginal: Route | OverGroups) -> tuple[Ob
         ]
     )
     is_costly = needs_general_route(model.specification.structure, model.data.person_design.shape[1])
-    objective = Objective(marginal, Coordinates(model.layout, model.priors), typical, is_costly=is_costly)
     # A pooled prior's joint density is infinite where its SD is zero, so the search holds such an SD back.
     pooled = {name for prior in model.default_priors.values() for name in prior.arguments if isinstance(name, str)}
     is_pooled_sd = [site.name in pooled and site.role == "positive" for site in model.layout.sites]
-    objective.tether = np.repeat(is_pooled_sd, list(map(len, parts))) * len(model.items.n_categories) / 2
+    tether = Tether(np.repeat(is_pooled_sd, list(map(len, parts))) * len(model.items.n_categories) / 2)
+    objective = Objective(marginal, Coordinates(model.layout, model.priors), typical, tether, is_costly=is_costly)
     return objective, np.concatenate(parts)
 
 

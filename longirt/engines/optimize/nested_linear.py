@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from longirt.engines.optimize.general_linear import GeneralLinearModel
+from longirt.engines.optimize.differenced_linear import DifferencedLinearModel
 from longirt.engines.optimize.groups import Effects, without_effects
 from longirt.engines.optimize.linear import stacked_data, stacked_parameters
 from longirt.engines.optimize.newton import Point
@@ -24,7 +24,7 @@ def many_sets(model: Model) -> Sets | None:
     return sets if n_levels >= _MANY_SETS * sets.n_levels else None
 
 
-class NestedLinearModel(GeneralLinearModel):
+class NestedLinearModel(DifferencedLinearModel):
     def __init__(self, model: Model, sets: Sets, *, restricted: bool) -> None:
         self.sets = sets
         self.effect_shape = model.layout.shapes.group_effect

@@ -43,6 +43,13 @@ class Mode(NamedTuple):
     between_groups: np.ndarray | float = 0.0  # [free, free]: the curvature that comes from sites as wholes
 
 
+class Tether(NamedTuple):
+    """A weak normal pull on some free values, where the search would otherwise have no single place to end."""
+
+    precision: np.ndarray  # [free]
+    centre: float = 0.0
+
+
 class _Details(NamedTuple):
     parameters: Parameters
     jacobian: np.ndarray
@@ -71,14 +78,22 @@ _expand = compiled(_expansion, light=True)
 
 class Objective:
     def __init__(
-        self, marginal: Likelihood, coordinates: Coordinates, typical: np.ndarray, *, is_costly: bool = False
+        self,
+        marginal: Likelihood,
+        coordinates: Coordinates,
+        typical: np.ndarray,
+        tether: Tether | None = None,
+        *,
+        is_costly: bool = False,
     ) -> None:
         """A curvature `is_costly` if it takes a gradient for each parameter. It is then measured only at the top."""
         self.is_costly = is_costly
-        self.marginal, self.coordinates, self.typical = marginal, coordinates, typical
+        self.marginal = marginal
+        self.coordinates = coordinates
+        self.typical = typical
+        self.tether = tether or Tether(0 * typical)
         self.level = self.curvature_level = 0
         self.prior_information = np.zeros((len(typical),) * 2)
-        self.tether = np.zeros(len(typical))  # the precision of a pull of each coordinate towards zero
         self.scale_slope: np.ndarray | None = None  # from the last exact curvature; see `curvature.curvature`
 
     def _expand(self, free: np.ndarray, gradient: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
@@ -92,9 +107,10 @@ class Objective:
         flat, jacobian, prior_hessian = self._expand(free)
         parameters = unflatten(flat[:-1], self.coordinates.layout.shapes)
         found = self.marginal.gradient(parameters, self.level)
-        self.prior_information = np.diag(self.tether) - prior_hessian
-        gradient = np.append(found.total, 1.0) @ jacobian - self.tether * free
-        value = found.loglik.sum() + flat[-1] - self.tether @ free**2 / 2
+        self.prior_information = np.diag(self.tether.precision) - prior_hessian
+        away = free - self.tether.centre
+        gradient = np.append(found.total, 1.0) @ jacobian - self.tether.precision * away
+        value = found.loglik.sum() + flat[-1] - self.tether.precision @ away**2 / 2
         return Point(free, value, gradient, _Details(parameters, jacobian[:-1], found))
 
     def outer_product(self, point: Point) -> np.ndarray:
@@ -117,7 +133,7 @@ class Objective:
         parameters, jacobian, found = point.details
         self.scale_slope, _, hessian = self.marginal.curvature(parameters, self.curvature_level)
         information = -jacobian.T @ hessian @ jacobian - self._expand(point.free, found.total)[2]
-        return (information + information.T) / 2 + np.diag(self.tether)
+        return (information + information.T) / 2 + np.diag(self.tether.precision)
 
     def polish(self, start: Point, information: np.ndarray) -> Maximum:
         """From near the top, for standard errors that are good to about 0.2%.
@@ -150,7 +166,8 @@ class Objective:
     def mode(self, maximum: Maximum, widest: float) -> Mode:
         free, (parameters, jacobian, found) = maximum.point.free, maximum.point.details
         root = covariance_root(maximum.information, self.typical, widest)
-        prior_information = -self._expand(free)[2]
+        is_tethered = self.coordinates.priors is None  # the sampler leaves the tether behind
+        prior_information = is_tethered * np.diag(self.tether.precision) - self._expand(free)[2]
         return Mode(
             self.coordinates,
             free,

@@ -100,7 +100,7 @@ def _held_out(structure: Structure, parameters: Parameters, data: Data) -> np.nd
     """[response], by integrating anew without each: among few, that can move the trait beyond the usual nodes."""
 
     def logliks(observed: np.ndarray) -> np.ndarray:
-        marginal = by_person_route(structure, data._replace(observed=observed))
+        marginal = by_person_route(structure, data._replace(observed=observed), walk=True)
         return marginal.logliks(parameters, min(_RESPONSE_LEVEL, marginal.top_level))
 
     (row, item), whole = np.nonzero(data.observed), logliks(data.observed)

@@ -149,7 +149,7 @@ def _maximum_problems(fit: Fitted, unbounded: tuple[str, ...]) -> list[str]:
 
 
 def _is_inaccurate(fit: Fitted) -> bool:
-    is_general = needs_general_route(fit.structure, len(fit.recipe.person_names))
+    is_general = fit.estimate.is_of_several or needs_general_route(fit.structure, len(fit.recipe.person_names))
     return (fit.estimate.integration_error or 0.0) > (GENERAL_TOLERANCE if is_general else LOGLIK_TOLERANCE)
 
 

@@ -7,8 +7,6 @@ from itertools import product
 import numpy as np
 
 from longirt.engines.estimate import Clustering, Estimate, Satterthwaite
-from longirt.engines.optimize.mode import LOGLIK_TOLERANCE
-from longirt.engines.optimize.tilt import GENERAL_TOLERANCE
 from longirt.model.parameters import flatten
 from longirt.model.quantity import Quantity
 from longirt.model.report import report
@@ -25,10 +23,7 @@ def own_estimate(fit: Fitted, trait: int) -> Estimate:
     own = _keys(report(specification, (), point.take(None)))
     chosen = [places.get(key, places.get((key[0], name, *key[1:]), -1)) for key in own]
     entries = {column: np.append(values, np.nan)[chosen] for column, values in joint.entries.items()}
-    found = replace(joint, draws=draws, point=point, entries=entries)
-    if joint.integration_error and joint.integration_error <= GENERAL_TOLERANCE:
-        # The whole fit met its own tolerance, and the part is not to be judged by quadrature's.
-        found = replace(found, integration_error=min(joint.integration_error, LOGLIK_TOLERANCE))
+    found = replace(joint, draws=draws, point=point, entries=entries, is_of_several=True)
     if joint.satterthwaite is not None:
         (terms,) = own_places([part.shapes for part in structure.traits], trait).coef
         covariance, slopes = joint.satterthwaite

@@ -181,9 +181,10 @@ def _known_precision(precision: Array, keep: Array, fresh: Array) -> Array:
 @_known_precision.defjvp
 def _known_precision_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     """dK_j = (its change with K_(j+1) held) + T_(j+1)' dK_(j+1) T_(j+1), for the transitions T."""
+    _, keep, fresh = primals
     known = _known_precision(*primals)
-    _, direct = jax.jvp(lambda own, *link: own + following(_passed_back(*link, known)), primals, tangents)
-    return known, backwards(congruent, _given_earlier(*primals[1:], known)[2], direct)
+    _, direct = jax.jvp(lambda own, keep, fresh: own + following(_passed_back(keep, fresh, known)), primals, tangents)
+    return known, backwards(congruent, _given_earlier(keep, fresh, known)[2], direct)
 
 
 def _summed(left: Array, right: Array) -> Array:

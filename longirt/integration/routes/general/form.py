@@ -196,7 +196,7 @@ def _log_factors(block: Block, scale: Array, argument: Array) -> Array:
             found = over_rows(response, trait, offset, by_cell, item if len(item) > 1 else item[0])
             return jnp.where(observed[:, None], stored(found), 0.0)
 
-        return jax.vmap(of_item)(item, *stored((data.response.T, data.observed.T)), offset)
+        return jax.vmap(of_item)(item, stored(data.response.T), stored(data.observed.T), offset)
 
     found = log_prob(zero, by_row[: len(item)])
     if family.trait_acts_twice:  # what the trait does when the offset cancels its first effect

@@ -18,7 +18,8 @@ from longirt.integration.routes.general.importance import draw_half, likelihood_
 from longirt.integration.routes.general.panel import Panel, in_order, panels
 from longirt.integration.routes.general.posterior import point_table, posterior_points
 from longirt.integration.routes.general.propagation import Approximation, by_scale_node, propagate
-from longirt.integration.routes.nested.marginal import Gradient, follow_scale
+from longirt.integration.routes.nested.marginal import Gradient
+from longirt.integration.routes.nested.placement import follow_scale
 from longirt.model.parameters import Array, Parameters, flatten, unflatten
 from longirt.model.predictor import Data, Structure, in_sequence
 from longirt.runtime import compiled, in_parallel, to_device, to_host

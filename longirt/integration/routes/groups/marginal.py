@@ -24,6 +24,7 @@ from longirt.integration.points import Output
 from longirt.integration.routes.general.marginal import GeneralMarginal, Sampled
 from longirt.integration.routes.groups.local import GroupEffects
 from longirt.integration.routes.nested.marginal import Gradient, Marginal
+from longirt.integration.routes.nested.walk import Walk
 from longirt.model.layout import Layout
 from longirt.model.parameters import Parameters, flatten, unflatten
 from longirt.model.predictor import Data
@@ -178,8 +179,8 @@ class OverGroups:
         to_normals = np.linalg.inv(root)
         design = effects.by_row(effects.design, np.concatenate([effects.local(start)[..., None], root], axis=-1))
         route = self._route_for(self._data._replace(group_design=design))
-        if isinstance(route, Marginal) and route.structure.has_scale:
-            if last is not None and isinstance(last.route, Marginal):
+        if isinstance(route, Walk) and route.structure.has_scale:
+            if last is not None and isinstance(last.route, Walk):
                 route.take_scale_nodes(last.route, hold=is_step)
             route.hold_scale_nodes(self._at(parameters), level)
 
