@@ -5,7 +5,7 @@ from pathlib import Path
 
 import longirt
 import longirt.online
-from longirt.display.plots import PLOTS
+from longirt.display.plots import Plots
 from longirt.subscale_fit import SubscaleFit
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -17,7 +17,8 @@ def entry(name, thing):
         parameters = inspect.signature(thing).parameters.values()
         plain = [p.replace(annotation=p.empty) for p in parameters]
         signature = str(inspect.Signature(plain[name.startswith("fit.") :]))
-    return f"### {name}\n\n```text\n{name}{signature}\n\n{inspect.getdoc(thing)}\n```\n"
+    text = "\n\n".join(filter(None, [name + signature, inspect.getdoc(thing)]))
+    return f"### {name}\n\n```text\n{text}\n```\n"
 
 
 def members(prefix, owner, names):
@@ -33,7 +34,7 @@ def page():
         ),
         "On a fit": members("fit", longirt.Fit, on_fit),
         "With several traits": members("fit", SubscaleFit, ["alone", "contrast"]),
-        "Plots": [entry(f"fit.plot.{plot.__name__}", plot) for plot in PLOTS],
+        "Plots": members("fit.plot", Plots, vars(Plots)),
         "Running ratings and adaptive tests": members("longirt.online", longirt.online, longirt.online.__all__),
     }
     body = [part for title, entries in sections.items() for part in (f"## {title}\n", *entries)]

@@ -13,8 +13,8 @@ parser.add_argument("--small", action="store_true", help="fewer persons, for a q
 parser.add_argument("--plot", help="save the share of tests still running at each step to this image file")
 arguments = parser.parse_args()
 
-data = longirt.simulate(persons=100 if arguments.small else 400)
-fit = longirt.fit("phq1:phq9 ~ week * arm + (1 + week | id)", data, method="ml")
+data = longirt.simulate(persons=120 if arguments.small else 400)
+fit = longirt.fit("phq1:phq9 ~ week * arm + (1 + week | id)", data, arm="arm", randomized=True, method="ml")
 
 print("Person 1 at week 12:")
 rows = data[data["id"] == 1]

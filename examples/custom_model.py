@@ -10,7 +10,7 @@ from numpyro.infer import MCMC, NUTS, init_to_value
 
 import longirt
 
-persons, draws = (40, 100) if "--small" in sys.argv else (200, 1000)
+persons, draws = (40, 10) if "--small" in sys.argv else (200, 1000)  # a small run only shows that the code works
 data = longirt.simulate(persons=persons)
 total = data.filter(like="phq").sum(axis=1)
 data["relapse"] = np.random.default_rng(0).logistic(size=len(data)) < (total - 10) / 5

@@ -28,7 +28,7 @@ data = longirt.simulate(
     **options,
 )
 
-fit = longirt.fit(formula, data, method="ml", **options)
+fit = longirt.fit(formula, data, arm="arm", control="waiting", method="ml", **options)
 print("Half-life in hours, and the SDs between persons and between days")
 for name in ("serial_half_life", "person_sd", "period_sd"):
     print(fit.summary(name)[["estimate", "lower", "upper"]].round(2).to_string())

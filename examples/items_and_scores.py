@@ -8,7 +8,7 @@ import longirt
 
 formula = "phq1:phq9 ~ week * arm + (1 + week | id)"
 high_thresholds = np.add.outer(np.linspace(0, 2, 9), [-0.5, 1.0, 2.5])
-data = longirt.simulate(persons=60 if "--small" in sys.argv else 300, threshold=high_thresholds)
+data = longirt.simulate(persons=120 if "--small" in sys.argv else 300, threshold=high_thresholds)
 print(f"Totals of 0 or 1: {(data.filter(like='phq').sum(axis=1) <= 1).mean():.0%}")
 
 items = longirt.fit(formula, data, arm="arm", randomized=True, method="ml")

@@ -8,7 +8,7 @@ import longirt
 small = "--small" in sys.argv
 folder = Path("trial-results")
 folder.mkdir(exist_ok=True)
-longirt.simulate(persons=60 if small else 200).to_csv(folder / "simulated.csv", index=False)
+longirt.simulate(persons=120 if small else 200).to_csv(folder / "simulated.csv", index=False)
 
 formula = "phq1:phq9 ~ week * arm + (1 + week | id)"
 data = longirt.read(folder / "simulated.csv")
