@@ -14,7 +14,7 @@ from longirt.data.caught import caught_warnings
 from longirt.data.coding import Coding
 from longirt.data.responses import code_responses
 from longirt.data.scores import on_another_form
-from longirt.data.table import as_frame, gaps, require_columns
+from longirt.data.table import as_frame, gaps, named_column, require_columns
 from longirt.data.tallies import answer_counts, item_table, row_measures
 from longirt.errors import LongirtError, LongirtWarning
 from longirt.formula.covariates import check_covariate
@@ -28,7 +28,7 @@ from longirt.formula.study.attendance import attendance
 from longirt.formula.study.resolve import Declared, with_arms, with_visits
 from longirt.formula.study.roles import find_person, time_candidates
 from longirt.formula.study.study_design import StudyDesign
-from longirt.formula.survey import checked_weights, person_weights, survey_column
+from longirt.formula.survey import checked_weights, person_weights
 from longirt.model.build import build_model, checked_design
 from longirt.model.named import MODELS
 from longirt.model.options import Options
@@ -79,7 +79,8 @@ def describe(formula: Any = None, data: Any = None, *, items: Any = None, **opti
     method = options.pop("method", "nuts")
     checked = Options.from_keywords({name: value for name, value in options.items() if name not in _RUN_OPTIONS})
     require_choice("model", checked.model, MODELS)
-    frame, text = as_frame(data), _formula_text(formula, items, data)
+    frame = as_frame(data)
+    text = _formula_text(formula, items, data)
     if subscales := subscale_options(text, frame, checked):
         return together(
             {name: describe(own, frame, method=method, **vars(kept)) for name, (own, kept) in subscales.items()}
@@ -178,13 +179,15 @@ def _coding(
 
 def _person_and_time(parsed: Formula, frame: pd.DataFrame, options: Options) -> tuple[np.ndarray, str | None]:
     """Each row's person (-1 without an id) and the column of time, as far as a faulty table shows them."""
-    person, time = np.arange(len(frame)), options.time
+    person = np.arange(len(frame))
+    time = options.time
     with suppress(LongirtError):
         require_columns(frame, [name for key in parsed.keys for name in key])
         named = [*(name for key in parsed.keys for name in key), *as_list(options.person)]
         known = ~np.any([np.zeros(len(frame), bool), *(gaps(frame[name]) for name in named)], axis=0)
         if known.any() and (key := find_person(parsed, frame[known], options.person)[1]):
-            person[~known], person[known] = -1, number_levels(frame[known], key)[0]
+            person[~known] = -1
+            person[known] = number_levels(frame[known], key)[0]
             require_columns(frame, parsed.variables)
             times = time_candidates(parsed, frame[known], key, person[known], options.arm)
             time = time or (times[0] if len(times) == 1 else None)
@@ -216,7 +219,7 @@ def _weights(frame: pd.DataFrame, name: Any, person: np.ndarray, refusals: list[
     """[row]: its person's weight. None without weights, or if they cannot be read."""
     if name is not None:
         with _collecting([] if refusals else refusals):
-            column = survey_column(frame, "weights", name)
+            column = named_column(frame, "weights", name)
             own = checked_weights(column)
             known = person >= 0
             own[known] = person_weights(name, frame[known], person[known])[person[known]]

@@ -94,7 +94,8 @@ def write_plot(draw: Callable[[], Any], path: Path | None) -> None:
     from longirt.data.writing import write_file
 
     pyplot.switch_backend("agg")
-    figure, file = np.ravel(draw())[0].figure, io.BytesIO()
+    figure = np.ravel(draw())[0].figure
+    file = io.BytesIO()
     figure.savefig(file, format=path.suffix.lower()[1:], dpi=150)
     pyplot.close(figure)
     write_file(path, file.getvalue())

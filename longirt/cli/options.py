@@ -107,7 +107,8 @@ class Source:
         if self.person and self.item and self.response and not self.pattern:
             return longirt.from_long(data, person=self.person, visit=visit, item=self.item, response=self.response)
         if self.person and self.pattern and not (self.item or self.response) and len(visit or ()) < 2:
-            visits, name = values.visits(self.visits), visit[0] if visit else "visit"
+            visits = values.visits(self.visits)
+            name = visit[0] if visit else "visit"
             return longirt.from_wide(data, person=self.person, pattern=self.pattern, visit=name, visits=visits)
         raise LongirtError(
             "A file with one row per answer needs --person, --item and --response, and takes --visit. One with a row "

@@ -29,7 +29,8 @@ def rows_where(data: pd.DataFrame, wanted: dict[str, list[str]]) -> pd.DataFrame
 
 def _among(column: pd.Series, values: list[str]) -> np.ndarray:
     """No value, or an empty one, stands for a gap."""
-    name, is_gap = str(column.name), np.asarray(gaps(column))
+    name = str(column.name)
+    is_gap = np.asarray(gaps(column))
     known = order_levels(column[~is_gap])
     try:
         labels = list(dict.fromkeys(find_label(value, known, "--where", name) for value in values if value))

@@ -8,7 +8,7 @@ from typing import Any
 from longirt.data.limits import MAX_CATEGORIES
 from longirt.errors import LongirtError
 
-_NUMBER = r"-?\d{1,9}(?:\.\d+)?"
+NUMBER = r"-?\d{1,9}(?:\.\d+)?"
 
 
 def listed(texts: list[str] | None) -> list[str] | None:
@@ -40,7 +40,7 @@ def categories(texts: list[str]) -> Any:
     entries = listed(texts) or []
     if len(entries) == 1 and (ends := re.fullmatch(r"(-?\d{1,9}):(-?\d{1,9})", entries[0])):
         return range(int(ends[1]), int(ends[2]) + 1)[: MAX_CATEGORIES + 1]
-    pairs = [pair for entry in entries if (pair := re.fullmatch(rf"({_NUMBER})\s*=\s*(.+)", entry))]
+    pairs = [pair for entry in entries if (pair := re.fullmatch(rf"({NUMBER})\s*=\s*(.+)", entry))]
     return {float(pair[1]): pair[2] for pair in pairs} if pairs and len(pairs) == len(entries) else entries
 
 
@@ -53,7 +53,7 @@ def key(texts: list[str]) -> Any:
 def visits(texts: list[str] | None) -> Any:
     """Names in order, or names with times."""
     entries = listed(texts) or []
-    pairs = [pair for entry in entries if (pair := re.fullmatch(rf"(.+?)\s*=\s*({_NUMBER})", entry))]
+    pairs = [pair for entry in entries if (pair := re.fullmatch(rf"(.+?)\s*=\s*({NUMBER})", entry))]
     return {pair[1]: float(pair[2]) for pair in pairs} if pairs and len(pairs) == len(entries) else entries or None
 
 

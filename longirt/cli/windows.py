@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from longirt.cli.values import NUMBER
 from longirt.data.table import gaps, numbered, require_columns, whole_if_possible
 from longirt.errors import LongirtError
 from longirt.wording import counted, listed
 
-_NUMBER = r"-?\d{1,9}(?:\.\d+)?"
 TIES = ("earlier", "later")
 
 
@@ -30,7 +30,7 @@ def read_windows(entries: Sequence[str]) -> list[Window]:
     """From `NAME=FIRST:TARGET:LAST`, where an end that is left out is open. They come back in order of time."""
     windows = []
     for entry in entries:
-        if not (parts := re.fullmatch(rf"(.+?)\s*=\s*({_NUMBER})?:({_NUMBER}):({_NUMBER})?", entry)):
+        if not (parts := re.fullmatch(rf"(.+?)\s*=\s*({NUMBER})?:({NUMBER}):({NUMBER})?", entry)):
             raise LongirtError(
                 f"Write each of --windows as NAME=FIRST:TARGET:LAST in days, as in 0=:1:1,4=2:29:43,8=44:57:. It was "
                 f"given {entry!r}."
@@ -52,7 +52,7 @@ def read_windows(entries: Sequence[str]) -> list[Window]:
 def _names(windows: Sequence[Window]) -> pd.Series:
     """Numbers, such as weeks, or else labels that keep their order."""
     names = [window.name for window in windows]
-    if all(re.fullmatch(_NUMBER, name) for name in names):
+    if all(re.fullmatch(NUMBER, name) for name in names):
         return whole_if_possible(pd.Series(names, dtype=object).astype(float))
     return pd.Series(pd.Categorical(names, list(dict.fromkeys(names)), ordered=True))
 

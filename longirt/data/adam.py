@@ -23,7 +23,8 @@ def item_labels(frame: pd.DataFrame, item: str) -> dict[str, dict[str, str]]:
 
 def refuse_derived_rows(frame: pd.DataFrame) -> None:
     """Refuse rows that are imputed (`DTYPE`) or flagged neither for analysis (`ANL01FL`) nor as baseline (`ABLFL`)."""
-    causes, filters = [], []
+    causes = []
+    filters = []
     names = [name for name in frame.columns if re.fullmatch(r"DTYPE|ANL\d\dFL|ABLFL", str(name), re.IGNORECASE)]
     texts = {name: as_text(frame.loc[:, [name]].iloc[:, 0]).str.strip() for name in names}
     is_adam = any(str(name).upper() in ("AVAL", "PARAMCD", "AVISIT", "USUBJID") for name in frame.columns)

@@ -83,10 +83,8 @@ def are_codes(cells: Collection[Any]) -> bool:
     if len({re.sub(r"s\b", "", label["words"].casefold()) for label in unmarked}) < 2:
         return True
     first_words = [label["words"].split()[0] for label in unmarked if float(label["code"])]
-    one_word = all(isinstance(tidy(cell), str) for cell in cells) and len(
-        {word[:3] for word in first_words}
-    ) == 1 < len(first_words)
-    one_word = one_word and first_words[0].islower()
+    share_a_stem = len({word[:3] for word in first_words}) == 1 < len(first_words)
+    one_word = share_a_stem and first_words[0].islower() and all(isinstance(tidy(cell), str) for cell in cells)
     return not (one_word or any(map(_UNIT.fullmatch, first_words)))
 
 

@@ -150,7 +150,8 @@ def _whole_counts(answers: Answers) -> ranges.Counts:
 
 
 def _refuse_strays(items: list[Answers], counts: list[ranges.Counts], strays: list[list[int]]) -> None:
-    reports, codes = [], set()
+    reports = []
+    codes = set()
     for answers, count, stray in zip(items, counts, strays, strict=True):
         if chosen := [code for code in stray if count[code]]:
             rest = [code for code in count if code not in stray]

@@ -69,7 +69,8 @@ def stray_codes(items: list[Counts], steps: list[int]) -> list[list[int]]:
 
 def _detached_codes(pooled: set[int]) -> set[int]:
     """A 9 beside 1-7, or a -1 beside 1-5: usual missing codes, beyond one step that no item uses."""
-    low, high = min(pooled), max(pooled)
+    low = min(pooled)
+    high = max(pooled)
     if 0 not in pooled and -2 <= low < 0 and -low < high < LONGEST_RATING:
         return {code for code in pooled if code < 0}
     unused = [code for code in (6, 7, 8) if low < code < high <= 9 and code not in pooled]
@@ -124,7 +125,8 @@ def refuse_non_items(names: list[str], items: list[Counts]) -> None:
     """Refuse a column of ids or ages among the items."""
     for name, counts in zip(names, items, strict=True):
         others = [other for other in items if other is not counts]
-        low, high = min(counts), max(counts)
+        low = min(counts)
+        high = max(counts)
         wide = len(counts) > LONGEST_RATING
         beside_ratings = bool(others) and 2 * sum(len(other) <= LONGEST_RATING for other in others) > len(others)
         apart = beside_ratings and low > 2 + sorted(max(other) for other in others)[len(others) // 2]
@@ -157,7 +159,8 @@ def _union(spans: list[Span]) -> Span:
 
 
 def _could_be(counts: Counts, own: Span, scale: Span, usual: bool) -> bool:
-    below, above = (own.low - scale.low) // own.step, (scale.high - own.high) // own.step
+    below = (own.low - scale.low) // own.step
+    above = (scale.high - own.high) // own.step
     if scale.step != own.step or (own.low - scale.low) % own.step or min(below, above) < 0:
         return False
     if own.size == 1:

@@ -213,7 +213,8 @@ def _categories(
 
 def _require_known_ends(item: str, categories: Categories) -> None:
     """On a wide scale the extreme answers are seldom its ends, and reversing between them would shift the totals."""
-    low, high = categories.points[0], categories.points[-1]
+    low = categories.points[0]
+    high = categories.points[-1]
     if len(categories.codes) > LONGEST_RATING and not (low in (0, 1, -high) and high % 10 == 0):
         raise LongirtError(
             f"Item {item!r} cannot be reversed until its scale is known: the answers run from {shown(low)} to "

@@ -162,7 +162,8 @@ def _without_fractions(
     types: Sequence[str],
 ) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     """The frame with each fraction moved to its nearest code, and by item what that took off."""
-    frame, remainders = frame.copy(deep=False), {}
+    frame = frame.copy(deep=False)
+    remainders = {}
     for item, gaps, codes, kind in zip_longest(items, missing, known, types):
         if kind or frame[item].dtype.kind not in "fO":
             continue
@@ -179,7 +180,8 @@ def _nearest_codes(numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
     if not len(codes):
         # Outward at the ends, so that the scale covers every value.
         finite = numbers[np.isfinite(numbers)]
-        low, high = finite.min(), finite.max()
+        low = finite.min()
+        high = finite.max()
         return np.select([numbers == low, numbers == high], [np.floor(low), np.ceil(high)], np.round(numbers))
     nearest = codes[np.searchsorted((codes[1:] + codes[:-1]) / 2, numbers)]
     return np.where((codes[0] <= numbers) & (numbers <= codes[-1]), nearest, numbers)

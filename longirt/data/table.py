@@ -46,6 +46,14 @@ def require_columns(frame: pd.DataFrame, names: Iterable[str], role: str = "colu
             raise LongirtError(f"The data have {present[name]} columns named {name!r}. Rename or drop all but one.")
 
 
+def named_column(frame: pd.DataFrame, option: str, name: object) -> pd.Series:
+    """The column that a keyword such as `arm=` names."""
+    if not isinstance(name, str):
+        raise LongirtError(f"{option}= takes the name of one column, not a {type(name).__name__}.")
+    require_columns(frame, [name], f"{option} column")
+    return frame[name]
+
+
 def _hint(frame: pd.DataFrame, name: str) -> str:
     if name in frame.index.names:
         return "It is in the index: use data.reset_index()."

@@ -70,7 +70,8 @@ def _correlation(pair: pd.DataFrame, weight: np.ndarray) -> float:
 def _item_rest(points: pd.DataFrame, weight: np.ndarray) -> list[float]:
     """Items are centred first, so that skipping a hard item does not pass for a high rest score."""
     centred = points - _mean(points, weight)
-    total, others = centred.sum(axis=1), centred.count(axis=1) - 1
+    total = centred.sum(axis=1)
+    others = centred.count(axis=1) - 1
     rests = ((total - centred[item]) / others.where(others > 0) for item in centred)
     return [
         _correlation(pd.DataFrame({"item": centred[item], "rest": rest}), weight)

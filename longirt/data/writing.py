@@ -20,7 +20,8 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 _FORMULA_START = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
+_SHEET_ROWS = 1_048_576
+_SHEET_COLUMNS = 16_384
 
 
 def checked_target(

@@ -49,7 +49,9 @@ def totals(fit: Fitted, statistic: str = "mean", *, ax: Axes | None = None) -> A
     Each visit is simulated given the person's earlier answers, so dropout that follows from those is allowed for.
     """
     require_choice("statistic", statistic, _STATISTICS)
-    table, axis, ax = _rows(fit, "totals", f"statistic == {statistic!r}"), VisitAxis(fit), style.axes(ax)
+    table = _rows(fit, "totals", f"statistic == {statistic!r}")
+    axis = VisitAxis(fit)
+    ax = style.axes(ax)
     axis.draw_observed(ax, table)
     for arm in range(len(axis.arms)):
         ax.plot([], [], label=axis.arm_label(arm), **style.series(arm, linestyle=""))
@@ -60,7 +62,8 @@ def totals(fit: Fitted, statistic: str = "mean", *, ax: Axes | None = None) -> A
 
 def category_shares(fit: Fitted, *, ax: Axes | None = None) -> Axes:
     """Each category's observed share against the simulated one, for every item, visit and arm."""
-    table, ax = _rows(fit, "categories").query(f"category != {MEAN!r}"), style.axes(ax)
+    table = _rows(fit, "categories").query(f"category != {MEAN!r}")
+    ax = style.axes(ax)
     ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
     outside = ~table["observed"].between(table["lower"], table["upper"])
     name = f"outside the 95% range ({outside.mean():.1%})"
@@ -84,7 +87,8 @@ def item_over_time(fit: Fitted, *, ax: Axes | None = None) -> Axes:
 def _by_item(table: pd.DataFrame, column: str, ideal: float, xlabel: str, ax: Axes | None) -> Axes:
     """Of very many items, those with the smallest p."""
     shown = table.sort_values("p").head(MAX_PANELS).sort_index().reset_index(drop=True)
-    ax, flagged = style.axes(ax, style.size_for_rows(len(shown))), shown["flagged"].astype(bool)
+    ax = style.axes(ax, style.size_for_rows(len(shown)))
+    flagged = shown["flagged"].astype(bool)
     ax.axvline(ideal, color=GREY, linewidth=0.8)
     ax.hlines(shown.index, ideal, shown[column], color=GREY, linewidth=0.8)
     for rows, marker, colour, name in ((shown[~flagged], "o", PLAIN, "fits"), (shown[flagged], "X", ALERT, "flagged")):
@@ -99,8 +103,10 @@ def _by_item(table: pd.DataFrame, column: str, ideal: float, xlabel: str, ax: Ax
 
 def person_fit(fit: Fitted, *, ax: Axes | None = None) -> Axes:
     """How unlikely each person's answers are, as a z score. Chance flags up to 1% of persons."""
-    table, ax = _rows(fit, "persons").dropna(subset="misfit"), style.axes(ax)
-    misfit, flagged = table["misfit"], table["flagged"]
+    table = _rows(fit, "persons").dropna(subset="misfit")
+    ax = style.axes(ax)
+    misfit = table["misfit"]
+    flagged = table["flagged"]
     names = ["fits", f"flagged ({flagged.mean():.1%})"]
     ax.hist(
         [misfit[~flagged], misfit[flagged]], 30, histtype="stepfilled", stacked=True, color=[PLAIN, ALERT], label=names
@@ -113,9 +119,13 @@ def person_fit(fit: Fitted, *, ax: Axes | None = None) -> Axes:
 
 def item_pairs(fit: Fitted, *, ax: Axes | None = None) -> Axes:
     """The correlation of two items' residuals at the same visit. A flagged pair agrees more than one trait explains."""
-    table, items, ax = _rows(fit, "item_pairs"), pd.Index(fit.recipe.items), style.axes(ax, (5.0, 4.4))
-    column, row = items.get_indexer(table["item"]), items.get_indexer(table["other"]) - 1
-    matrix, flagged = np.full((len(items) - 1,) * 2, np.nan), table["flagged"].to_numpy(bool)
+    table = _rows(fit, "item_pairs")
+    items = pd.Index(fit.recipe.items)
+    ax = style.axes(ax, (5.0, 4.4))
+    column = items.get_indexer(table["item"])
+    row = items.get_indexer(table["other"]) - 1
+    matrix = np.full((len(items) - 1,) * 2, np.nan)
+    flagged = table["flagged"].to_numpy(bool)
     matrix[row, column] = table["correlation"]
     reach = np.fmax(table["correlation"].abs().max(), 0.3)
     image = ax.imshow(matrix, cmap="PuOr_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="none")
@@ -141,7 +151,8 @@ class CheckPlot(NamedTuple):
 
 def applicable(fit: Fitted) -> list[CheckPlot]:
     """The plots of the checks that have rows."""
-    found, on_bars = checked(fit), "Markers should lie on their bars."
+    found = checked(fit)
+    on_bars = "Markers should lie on their bars."
     tall = max(_HEIGHT, style.size_for_rows(min(len(found.items), MAX_PANELS))[1])
     plots = [
         CheckPlot(_STATISTICS[name][0], on_bars, partial(totals, fit, name), _HEIGHT)
@@ -175,7 +186,8 @@ def applicable(fit: Fitted) -> list[CheckPlot]:
 
 def checks(fit: Fitted, *, ax: Any = None) -> np.ndarray:
     """A panel for each check that applies to this fit; there are up to eight."""
-    plots, columns = applicable(fit), 3
+    plots = applicable(fit)
+    columns = 3
     heights = [max(plot.height for plot in plots[start : start + columns]) for start in range(0, len(plots), columns)]
     panels = style.panels(ax, len(plots), (4.3, float(np.mean(heights))), columns)
     if ax is None:

@@ -1,4 +1,4 @@
-"""Plots along the trait: category curves, information, and persons' totals and scales."""
+"""Plots along the trait: category curves, information, and persons' totals."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import AutoLocator, LogLocator
 
 from longirt.display import style
 from longirt.display.sources import chosen_items, question
@@ -15,7 +14,6 @@ from longirt.display.text import total_name, trait_name
 from longirt.results.core.answer_values import answer_values
 from longirt.results.core.fitted import Fitted
 from longirt.results.core.occasions import occasions
-from longirt.results.persons.person_scale import require_scale
 from longirt.results.persons.traits import traits
 from longirt.results.population import measurement
 from longirt.results.population.measurement import category_curves
@@ -28,7 +26,8 @@ def curves(fit: Fitted, items: Any = None, *, ax: Any = None) -> np.ndarray:
     They are for the average covariates and, where persons have a scale of their own, for the median person.
     """
     names = chosen_items(fit, items)
-    along, panels = category_curves(fit), style.panels(ax, len(names))
+    along = category_curves(fit)
+    panels = style.panels(ax, len(names))
     labels = {draw_curves(fit, along, item, panel) for panel, item in zip(panels, names, strict=True)}
     for panel, item in zip(panels, names, strict=True):
         style.legend(panel, literal(item, style.TITLE), shown=len(labels) > 1 or panel is panels[0])
@@ -37,7 +36,8 @@ def curves(fit: Fitted, items: Any = None, *, ax: Any = None) -> np.ndarray:
 
 def draw_curves(fit: Fitted, along: tuple[np.ndarray, np.ndarray], item: str, ax: Axes) -> tuple[str, ...]:
     """One item's lines from `category_curves`. Returns their labels."""
-    coding, (trait, chances) = fit.outcome.item_coding(), along
+    coding = fit.outcome.item_coding()
+    trait, chances = along
     number = coding.items.index(item)
     if coding.is_number[number]:
         mean = chances[number, 1]
@@ -60,7 +60,8 @@ def information(fit: Fitted, items: Any = None, *, test: bool = True, ax: Axes |
     More than seven items are drawn alike, in grey. Name some in `items` to tell them apart.
     """
     names = chosen_items(fit, items)
-    table, ax = measurement.information(fit), style.axes(ax)
+    table = measurement.information(fit)
+    ax = style.axes(ax)
     if test:
         ax.plot(table[measurement.TEST], color="black", linewidth=2.5, label="whole test")
     if len(names) > len(style.COLOURS):
@@ -77,23 +78,10 @@ def scores(fit: Fitted, *, ax: Axes | None = None) -> Axes:
     """Each visit's estimated trait against its total score. The spread at one total is what the total leaves out."""
     answer_values(fit, "total")  # refuses items that cannot be summed
     seen = occasions(fit)
-    trait, ax = traits(fit)["estimate"].to_numpy()[fit.design.position[seen.rows]], style.axes(ax)
+    trait = traits(fit)["estimate"].to_numpy()[fit.design.position[seen.rows]]
+    ax = style.axes(ax)
     style.cloud(ax, seen.totals(fit.outcome), trait)
     ax.set(xlabel=literal(total_name(fit)), ylabel=trait_name(fit))
-    return ax
-
-
-def epsilon(fit: Fitted, *, ax: Axes | None = None) -> Axes:
-    """Each person's epsilon (its posterior median, on a log axis) against their trait, averaged over their visits."""
-    require_scale(fit, "plot.epsilon")
-    design = fit.design
-    rows = traits(fit).iloc[design.position[design.answered]]
-    table, ax = rows[["estimate", "epsilon"]].groupby(design.rows.person[design.answered]).mean(), style.axes(ax)
-    style.cloud(ax, table["estimate"], table["epsilon"])
-    ax.set(xlabel=trait_name(fit), ylabel="epsilon (higher is more erratic)", yscale="log")
-    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if np.ptp(np.log10(ax.get_ylim())) > 0.7 else AutoLocator())
-    ax.yaxis.set_major_formatter("{x:g}")
-    ax.minorticks_off()
     return ax
 
 

@@ -13,8 +13,10 @@ _LIBRARIES = ("longirt", "jax", "numpyro", "numpy", "scipy", "pandas", "formulai
 
 
 def paragraph(fit: Fitted) -> str:
-    recipe, sizes = fit.recipe, fit.sizes
-    repeated, items = sizes.rows > sizes.persons, counted(len(recipe.items), "item")
+    recipe = fit.recipe
+    sizes = fit.sizes
+    repeated = sizes.rows > sizes.persons
+    items = counted(len(recipe.items), "item")
     responses = items if recipe.has_items else f"the {recipe.score} of {items}"
     title = MODELS[fit.specification.name].title
     uneven = (

@@ -14,7 +14,8 @@ from longirt.display import style
 from longirt.display.plan_tables import by_subgroup, changes_from_baseline
 from longirt.display.sources import question
 from longirt.display.style import GREY, literal
-from longirt.display.text import contrast_unit, interval_name, label, number, p_value, span, total_name
+from longirt.display.tables import settings_of
+from longirt.display.text import contrast_unit, interval_name, label, number, p_phrase, span, total_name
 from longirt.display.trend_plots import VisitAxis
 from longirt.errors import LongirtError
 from longirt.results.core.fitted import Fitted
@@ -81,7 +82,7 @@ def draw_subgroups(table: pd.DataFrame, unit: str, margin: float | None = None, 
         for row in table.itertuples()
     ]
     tests = table.get("p_interaction", pd.Series(np.nan, table.index)).mask(table.duplicated(["level", "factor"]))
-    remarks = ["" if np.isnan(p) else f"; interaction p {'= ' * (p >= 0.001)}{p_value(p)}" for p in tests]
+    remarks = ["" if np.isnan(p) else f"; interaction {p_phrase(p)}" for p in tests]
     return draw_forest(table, names, unit, margin, remarks, ax)
 
 
@@ -105,7 +106,8 @@ def draw_forest(
     ]
     headings = np.setdiff1d(np.arange(len(left)), place)
     for series, heading in enumerate(headings):
-        rows, at = table[level == series], place[level == series]
+        rows = table[level == series]
+        at = place[level == series]
         left[heading] = f"{literal(rows['level'].iloc[0], 28)} − {literal(rows['reference'].iloc[0], 20)}"
         look = style.series(series, linestyle="", markersize=5)
         ax.hlines(at, rows["lower"], rows["upper"], color=look["color"])
@@ -121,17 +123,13 @@ def draw_forest(
     for side, axes in (("left", ax), ("right", numbers)):
         axes.tick_params(axis="y", length=0)
         axes.spines[side].set_visible(False)
-    where = [f" at {literal(name, 16)} = {literal(table[name].iloc[0], 20)}" for name in _settings(table)]
+    where = [f" at {literal(name, 16)} = {literal(table[name].iloc[0], 20)}" for name in settings_of(table)]
     ax.set_xlabel(f"difference in {unit}{','.join(where)}" + " (dashed: margin)" * (margin is not None))
     return ax
 
 
 def size_for_forest(table: pd.DataFrame) -> tuple[float, float]:
     return FOREST_WIDTH, 0.8 + 0.22 * (len(table) + table["level"].nunique())
-
-
-def _settings(table: pd.DataFrame) -> list[str]:
-    return list(table.columns[: list(table).index("level")])
 
 
 def tipping_point(

@@ -14,7 +14,7 @@ from longirt.display.pictures import Gallery, picture
 from longirt.display.plan_tables import OWN_RULE, by_assumption, by_subgroup, changes_from_baseline, compared_arms
 from longirt.display.sources import checked, outcome
 from longirt.display.tables import contrast_table, remarks, table
-from longirt.display.text import interval_name, label, number, p_value, total_name
+from longirt.display.text import interval_name, label, number, p_phrase, total_name
 from longirt.results.core.fitted import Fitted
 from longirt.results.core.grids import arm_places
 from longirt.results.core.uncertainty import COLUMNS
@@ -28,7 +28,9 @@ _MOST_ARMS = 8  # with a row of counts and a grid each
 
 def design(request: Request) -> Blocks:
     """Each part with its source, so that a reader can check what was inferred."""
-    fit, study, options = request.fit, request.fit.recipe.study, request.fit.options
+    fit = request.fit
+    study = request.fit.recipe.study
+    options = request.fit.options
     rows: list[tuple[str, Any, Any]] = [("Person", study.person, options.person), ("Time", study.time, options.time)]
     if study.time is not None:
         visits = joined(list(map(label, study.visits)), _MOST_LISTED) if study.visits else "not known"
@@ -94,7 +96,7 @@ def _verdict(row: dict, margin: float) -> Note:
     return Note(
         "lead",
         f"{_sides(row)}: the interval {'rules out' if is_ruled_out else 'does not rule out'} the margin of "
-        f"{label(float(margin))} (one-sided p {'= ' * (row['p_margin'] >= 0.001)}{p_value(row['p_margin'])}).",
+        f"{label(float(margin))} (one-sided {p_phrase(row['p_margin'])}).",
     )
 
 
@@ -126,7 +128,8 @@ def has_changes(fit: Fitted) -> bool:
 
 
 def changes(request: Request) -> Blocks:
-    fit, study = request.fit, request.fit.recipe.study
+    fit = request.fit
+    study = request.fit.recipe.study
     if not has_changes(fit):
         return
     found = changes_from_baseline(fit, request.confidence)
@@ -191,11 +194,13 @@ def _last_visit(request: Request) -> Any:
 
 
 def leavers(request: Request) -> Blocks:
-    fit, own_rule = request.fit, None
+    fit = request.fit
+    own_rule = None
     if request.leavers is None and not (compared_arms(fit) and _has_leavers(fit)):
         return
     with asked_for():
-        arm, time = fit.recipe.require("arm"), fit.recipe.require("time")
+        arm = fit.recipe.require("arm")
+        time = fit.recipe.require("time")
     when = _last_visit(request)
     end = {time: fit.recipe.require("visits")[-1] if when is None else when}
     asked = {"variable": arm, "at": end, "confidence": request.confidence}
@@ -218,7 +223,8 @@ def leavers(request: Request) -> Blocks:
 
 
 def tipping_points(request: Request) -> Blocks:
-    fit, confidence = request.fit, request.confidence
+    fit = request.fit
+    confidence = request.confidence
     if not _has_leavers(fit):
         return
     time = fit.recipe.time

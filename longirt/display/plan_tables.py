@@ -6,6 +6,7 @@ import pandas as pd
 
 from longirt.data.answers import as_list
 from longirt.display.sources import question
+from longirt.display.tables import settings_of
 from longirt.errors import LongirtError
 from longirt.results.core.fitted import Fitted
 from longirt.results.core.uncertainty import COLUMNS
@@ -26,7 +27,8 @@ def compared_arms(fit: Fitted) -> list[Any]:
 
 def changes_from_baseline(fit: Fitted, confidence: float) -> pd.DataFrame:
     """By `visit` and `arm`: the `n` seen there and at baseline, their `observed` change and its `sd`, and the fit's."""
-    recipe, arms = fit.recipe, compared_arms(fit)
+    recipe = fit.recipe
+    arms = compared_arms(fit)
     recipe.require("visits")
     recipe.require("baseline")
     asked = question(fit, recipe.time, {str(recipe.arm): arms} if arms else None, last=False)
@@ -40,7 +42,7 @@ def changes_from_baseline(fit: Fitted, confidence: float) -> pd.DataFrame:
 def by_subgroup(fit: Fitted, by: Any, asked: dict[str, Any]) -> pd.DataFrame:
     """The contrast for everyone, and within the subgroups of each of `by`, which the column `subgroup` names."""
     whole = contrast(fit, **asked)
-    settings = whole.columns[: list(whole).index("level")]
+    settings = settings_of(whole)
     if len(whole[["level"]].drop_duplicates()) < len(whole):
         raise LongirtError("Subgroups are set side by side for one contrast. Give one value for each name in at=.")
     variable = asked["variable"]

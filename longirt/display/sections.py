@@ -12,12 +12,21 @@ import pandas as pd
 from longirt.checks.dropout import dropout
 from longirt.data.caught import caught_warnings
 from longirt.data.tallies import item_table
-from longirt.display import check_plots, item_plots, methods, plan_sections, style, subscale_sections, trend_plots
+from longirt.display import (
+    check_plots,
+    item_plots,
+    methods,
+    plan_sections,
+    scale_plots,
+    style,
+    subscale_sections,
+    trend_plots,
+)
 from longirt.display.blocks import Block, Blocks, Note, Part, Request, RequestError
 from longirt.display.notebook import estimates
 from longirt.display.pictures import SIZE, Gallery, picture
 from longirt.display.sources import checked, outcome
-from longirt.display.tables import Table, contrast_table, cross_table, remarks, table
+from longirt.display.tables import Table, contrast_table, cross_table, remarks, settings_of, table
 from longirt.display.text import interval_name, label, number, total_name
 from longirt.engines.sample.convergence import MAX_RHAT, MIN_ESS
 from longirt.errors import LongirtError, LongirtWarning
@@ -45,7 +54,8 @@ def _problems(request: Request) -> Blocks:
 
 
 def _answer(request: Request) -> Blocks:
-    fit, of = request.fit, outcome(request.fit)
+    fit = request.fit
+    of = outcome(request.fit)
     name = total_name(fit) if of == "total" else "trait"
     if not fit.recipe.variables:
         if of == "total":
@@ -54,8 +64,10 @@ def _answer(request: Request) -> Blocks:
         yield "The formula has no covariate, so there is nothing to compare."
         return
     asked = request.question(last=False)
-    found, variable, time = contrast(fit, **asked, of=of), asked["variable"], fit.recipe.time
-    settings = list(found.columns[: list(found).index("level")])
+    found = contrast(fit, **asked, of=of)
+    variable = asked["variable"]
+    time = fit.recipe.time
+    settings = settings_of(found)
     final = "level" if variable == time else time
     leads = found[found[final] == found[final].iloc[-1]] if final in found else found
     if time in (variable, *settings) and found[final].nunique() > 1 and not fit.recipe.study.ordered:
@@ -112,7 +124,8 @@ def _fitted_course(request: Request) -> Blocks:
 
 
 def _sizes(request: Request) -> Blocks:
-    fit, diagnostics = request.fit, diagnose(request.fit)
+    fit = request.fit
+    diagnostics = diagnose(request.fit)
     sizes = f"{counted(fit.sizes.persons, 'person')} and {counted(fit.sizes.rows, 'visit')}"
     if request.fit.recipe.has_items:
         sizes += f", with {counted(fit.sizes.responses, 'response')} to {counted(len(fit.recipe.items), 'item')}"
@@ -123,7 +136,8 @@ def _sizes(request: Request) -> Blocks:
 
 
 def _visits(request: Request) -> Blocks:
-    recipe, seen = request.fit.recipe, occasions(request.fit)
+    recipe = request.fit.recipe
+    seen = occasions(request.fit)
     if recipe.time or recipe.arm:
         counts = np.bincount(seen.cell, minlength=len(seen.cells())).reshape(len(seen.visit.labels), -1)
         names = [f"{recipe.arm} = {label(arm)}" if recipe.arm else "visits" for arm in seen.arm.labels]
@@ -132,7 +146,8 @@ def _visits(request: Request) -> Blocks:
 
 
 def _responses(request: Request) -> Blocks:
-    design, coding = request.fit.design, request.fit.recipe.coding
+    design = request.fit.design
+    coding = request.fit.recipe.coding
     if coding is not None:
         codes = design.rows.codes[design.answered]
         found = item_table(
@@ -177,11 +192,9 @@ def _beside_scores(request: Request) -> Blocks:
     elif request.fit.recipe.variables:
         asked = request.question(last=True)
         found = compare_with_scores(request.fit, **asked)
+        source = 'this fit\'s items ("items") and from' if request.fit.recipe.has_items else "several"
         yield (
-            'The same contrast from this fit\'s items ("items") and from analyses of the total: '
-            * request.fit.recipe.has_items
-            or "The same contrast from several analyses of the total: "
-        ) + (
+            f"The same contrast from {source} analyses of the total: "
             'the same formula as a linear mixed model ("mixed", and "MixedLM" from statsmodels), a mixed model for '
             "repeated measures of the totals and of their change from baseline, analysis of covariance, and "
             "generalised estimating equations."
@@ -203,7 +216,8 @@ def _beside_scores(request: Request) -> Blocks:
 
 
 def _checks(request: Request) -> Blocks:
-    fit, found = request.fit, checked(request.fit)
+    fit = request.fit
+    found = checked(request.fit)
     lines = found.statement.splitlines()
     yield from (Note("warning", line) if n < len(found.misfits) else line for n, line in enumerate(lines))
     yield (
@@ -224,7 +238,8 @@ def _checks(request: Request) -> Blocks:
 
 def _invariance(request: Request) -> Blocks:
     for variable, found in request.invariances.items():
-        flagged, (finding, *advice) = found.items["flagged"].any(), found.statement.splitlines()
+        flagged = found.items["flagged"].any()
+        finding, *advice = found.statement.splitlines()
         yield Note("warning", " ".join([finding, *advice])) if flagged else finding
         recipe = request.fit.recipe
         if (found.item_effects, found.discrimination_effects) != (recipe.item_effects, recipe.discrimination_effects):
@@ -279,7 +294,9 @@ def _rankings(request: Request) -> Blocks:
 
 def _curves(request: Request) -> Blocks:
     if request.fit.recipe.has_items:
-        fit, items, along = request.fit, request.fit.recipe.items, category_curves(request.fit)
+        fit = request.fit
+        items = request.fit.recipe.items
+        along = category_curves(request.fit)
 
         def draw(item: str, ax: Any) -> None:
             item_plots.draw_curves(fit, along, item, ax)
@@ -302,7 +319,7 @@ def _measurement(request: Request) -> Blocks:
         if len(fit.recipe.items) > len(style.COLOURS):
             pictures.append(picture("The items alone.", partial(item_plots.information, fit, test=False)))
         if fit.structure.has_scale:
-            pictures.append(picture("Each person's scale against their trait.", partial(item_plots.epsilon, fit)))
+            pictures.append(picture("Each person's scale against their trait.", partial(scale_plots.epsilon, fit)))
         yield Gallery(pictures)
         found = reliability(fit).rename(columns={"trait": "of the trait", "total": "of the total"})
         yield table("Reliability of one visit", found)

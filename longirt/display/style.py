@@ -16,12 +16,15 @@ from longirt.wording import counted
 
 # Okabe and Ito's palette, without its yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-PLAIN, ALERT, GREY = COLOURS[0], COLOURS[1], "#777777"
+PLAIN = COLOURS[0]
+ALERT = COLOURS[1]
+GREY = "#777777"
 SIZE, PANEL = (6.0, 4.0), (3.0, 2.4)  # inches
 MAX_PANELS = 60
 TITLE = 26  # characters above a panel
 _LINE = 11.5  # points, of a legend
-_MARKERS, _DASHES = "osD^v", ("-", "--", "-.", ":")
+_MARKERS = "osD^v"
+_DASHES = ("-", "--", "-.", ":")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -72,7 +75,8 @@ def panels(ax: Any, count: int, size: tuple[float, float] = PANEL, columns: int 
     from matplotlib import pyplot
 
     columns = min(count, columns or max(3, round(math.sqrt(count * 0.75))))
-    rows, (width, height) = math.ceil(count / columns), size
+    rows = math.ceil(count / columns)
+    width, height = size
     size = max(columns * width, 4.5), max(rows * height, 3.0)
     figure = pyplot.figure(figsize=size, layout="constrained", FigureClass=OwnFigure)
     grid = figure.add_gridspec(rows, columns)
@@ -89,7 +93,8 @@ def characters(ax: Axes) -> int:
 
 def legend(ax: Axes, title: str | None = None, *, shown: bool = True) -> None:
     """Put the legend between the axes and their title, where it hides no data."""
-    labels, rows = ax.get_legend_handles_labels()[1], 0
+    labels = ax.get_legend_handles_labels()[1]
+    rows = 0
     if labels and shown:
         widths = np.array([len(text) + 5 for text in labels])
         columns = next((n for n in range(len(labels), 1, -1) if _width(widths, n) <= characters(ax)), 1)
@@ -108,7 +113,8 @@ def _width(widths: np.ndarray, columns: int) -> int:
 
 def label_ticks(ax: Axes, labels: Sequence[Any]) -> None:
     """Name the places 0, 1, 2 and so on of the horizontal axis: on several lines or slanted if they would touch."""
-    texts, room = [literal(value, 24) for value in labels], max(int(0.9 * characters(ax) / len(labels)) - 1, 1)
+    texts = [literal(value, 24) for value in labels]
+    room = max(int(0.9 * characters(ax) / len(labels)) - 1, 1)
     wrapped = [textwrap.wrap(text, room, break_long_words=False) for text in texts]
     if all(len(lines) <= 3 and all(len(line) <= room for line in lines) for lines in wrapped):
         ax.set_xticks(range(len(texts)), ["\n".join(lines) for lines in wrapped], fontsize=9)

@@ -80,6 +80,11 @@ def contrast_table(caption: str, frame: pd.DataFrame, confidence: float, *, whol
     return table(caption, without_remarks(frame), labels, confidence=confidence, whole=whole)
 
 
+def settings_of(frame: pd.DataFrame) -> list[str]:
+    """The columns of a contrast that say where its levels are compared, such as time."""
+    return list(frame.columns[: list(frame).index("level")])
+
+
 def without_remarks(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.drop(columns=list(_REMARKS), errors="ignore")
 

@@ -47,6 +47,10 @@ def p_value(p: float) -> str:
     return "" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
+def p_phrase(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p_value(p)}"
+
+
 def total_name(fit: Fitted) -> str:
     recipe = fit.recipe
     if len(recipe.items) == 1:

@@ -36,8 +36,10 @@ class VisitAxis:
     """
 
     def __init__(self, fit: Fitted) -> None:
-        self.fit, seen = fit, occasions(fit)
-        self.visits, self.arms = seen.visit.values, seen.arm.values
+        self.fit = fit
+        seen = occasions(fit)
+        self.visits = seen.visit.values
+        self.arms = seen.arm.values
         self.labels = {"visit": seen.visit.labels, "arm": seen.arm.labels}
         self.has_markers = False
         self.is_numeric = all(isinstance(visit, Real) for visit in self.visits)
@@ -82,7 +84,8 @@ class VisitAxis:
         value = dict(zip(self.labels["visit"], self.visits, strict=True))
         for arm, label in enumerate(self.labels["arm"]):
             rows = table[table["arm"] == label]
-            at, look = self.beside(rows["visit"].map(value), arm), style.series(arm, linestyle="")
+            at = self.beside(rows["visit"].map(value), arm)
+            look = style.series(arm, linestyle="")
             if "lower" in rows:
                 ax.vlines(at, rows["lower"], rows["upper"], color=look["color"], linewidth=4, alpha=0.35)
             else:
@@ -123,7 +126,8 @@ def trajectories(fit: Fitted, *, of: str | None = None, confidence: float = CONF
     """
     require_choice("of", of := of or outcome(fit), ("total", "trait"))
     axis = VisitAxis(fit)
-    table, ax = axis.fitted(of, confidence), style.axes(ax)
+    table = axis.fitted(of, confidence)
+    ax = style.axes(ax)
     axis.draw_fitted(ax, table)
     if of == "total":
         axis.draw_observed(ax, checked(fit).totals.query("statistic == 'mean'"))
@@ -146,7 +150,10 @@ def persons(
     """
     require_choice("of", of := of or outcome(fit), ("total", "trait"))
     fit.recipe.require("person")
-    design, time, axis, numbers = fit.design, fit.recipe.require("time"), VisitAxis(fit), person_numbers(fit, ids)
+    design = fit.design
+    time = fit.recipe.require("time")
+    axis = VisitAxis(fit)
+    numbers = person_numbers(fit, ids)
     fit.recipe.require("order")
     kept = np.flatnonzero(np.isin(design.rows.person, numbers))
     kept = kept[np.argsort(axis.place(enrolled(fit)[time].iloc[kept]), kind="stable")]
@@ -209,8 +216,11 @@ def item_trends(fit: Fitted, items: Any = None, *, confidence: float = CONFIDENC
 
     Each observed mean is to be judged by its dash: what the model expects of those seen, given their earlier answers.
     """
-    names, axis = chosen_items(fit, items), VisitAxis(fit)
-    fitted, observed, panels = axis.fitted("items", confidence), _item_means(fit), style.panels(ax, len(names))
+    names = chosen_items(fit, items)
+    axis = VisitAxis(fit)
+    fitted = axis.fitted("items", confidence)
+    observed = _item_means(fit)
+    panels = style.panels(ax, len(names))
     for panel, item in zip(panels, names, strict=True):
         axis.draw_fitted(panel, fitted[fitted["item"] == item])
         axis.draw_observed(panel, observed[observed["item"] == item])
@@ -222,7 +232,8 @@ def item_trends(fit: Fitted, items: Any = None, *, confidence: float = CONFIDENC
 
 
 def _item_means(fit: Fitted) -> pd.DataFrame:
-    shares, keys = checked(fit).categories, ["visit", "arm", "item"]
+    shares = checked(fit).categories
+    keys = ["visit", "arm", "item"]
     place = pd.Index(fit.recipe.items).get_indexer(shares["item"]), shares.groupby(keys, observed=True).cumcount()
     points = shares[["observed", "expected"]].mul(
         np.where(fit.outcome.item_coding().is_number[place[0]], 1.0, point_values(fit, "items")[place]), axis=0

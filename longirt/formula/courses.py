@@ -27,7 +27,8 @@ class Courses(NamedTuple):
 
 def find_courses(design: Design, chosen: np.ndarray, groups: Sequence[str]) -> Courses:
     """For the `chosen` places in `design.rows`."""
-    recipe, study = design.recipe, design.recipe.study
+    recipe = design.recipe
+    study = design.recipe.study
     frame = design.frame.iloc[design.position[chosen]]
     person = design.rows.person[chosen]
     timed = {study.time, *study.timed}
@@ -40,7 +41,8 @@ def find_courses(design: Design, chosen: np.ndarray, groups: Sequence[str]) -> C
     labels = study.arms if groups[0] == study.arm and study.arms else order_levels(frame[groups[0]])
     level = as_factor(frame[groups[0]], labels).codes
     cell = frame.groupby(list(groups), observed=True).ngroup().to_numpy()
-    progress, ends = np.zeros(len(frame)), np.ones((1, len(frame)), bool)
+    progress = np.zeros(len(frame))
+    ends = np.ones((1, len(frame)), bool)
     if study.time is not None and study.ordered:
         times = study.planned(frame[study.time])
         rank = np.unique(study.order_of(times), return_inverse=True)[1]

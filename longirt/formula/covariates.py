@@ -111,9 +111,11 @@ def refuse_missing_codes(column: pd.Series, missing: Any, known: np.ndarray) -> 
     is_code = np.isin(values, [*declared, *_CUSTOMARY_MISSING])
     if not is_code.any() or not len(real := np.r_[values[~is_code], known]):
         return
-    low, high = real.min(), real.max()
+    low = real.min()
+    high = real.max()
     for code, count in zip(*np.unique(values[is_code], return_counts=True), strict=True):
-        beyond, rare = max(low - code, code - high), count < _RARE * len(values)
+        beyond = max(low - code, code - high)
+        rare = count < _RARE * len(values)
         far = beyond > 2 * (high - low) > 0 or code < 0 <= low < high
         if beyond > 0 and ((rare and far) if -2 < code < 10 else (far or code in declared)):
             remedy = "give missing= by item, in a dict" if code in declared else "change the column's unit or origin"
@@ -136,7 +138,8 @@ def require_one_spelling(column: pd.Series, labels: Iterable[Label], *, fold_cas
         text = " ".join(unicodedata.normalize("NFKC", str(label)).split())
         spellings[text.casefold().rstrip(".") if fold_case else text].append(label)
     if clashes := [" / ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
-        name, lower = column.name, ".str.lower()" if fold_case else ""
+        name = column.name
+        lower = ".str.lower()" if fold_case else ""
         raise LongirtError(
             f"Column {name!r} spells {counted(len(clashes), 'value')} in several ways: {joined(clashes, 4, '; ')}. "
             f"Use one spelling, as in data[{name!r}] = data[{name!r}].astype('str').str.strip(){lower}, or rename "

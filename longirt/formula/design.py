@@ -175,8 +175,7 @@ def build_design(
     _require_responses(parsed.items, answered, scores, allow_constant)
 
     raw = complete[answered]
-    clock = [parsed.serial.time] if parsed.serial else []
-    in_use = [*parsed.variables, *(name for key in parsed.keys for name in key), *times, *clock]
+    in_use = [*parsed.variables, *(name for key in parsed.keys for name in key), *times, *parsed.clock]
     whole = data.iloc[table.position[answered]]
     repeat_notes = [] if refit else check_repeats(whole, parsed.items, person_key, times, arm, in_use)
     study = with_arms(with_visits(study, raw, persons[answered], declared), parsed, raw, declared)
@@ -262,7 +261,8 @@ def persons_of(recipe: Recipe, frame: pd.DataFrame) -> tuple[np.ndarray, pd.Inde
 def _assemble(recipe: Recipe, table: Table, codes: np.ndarray, scores: np.ndarray) -> Design:
     """`codes` and `scores` are those of the table's complete rows."""
     frame = cleaned(table.frame, table.covariates, recipe.levels)
-    reasons, position = table.reasons.copy(), table.position
+    reasons = table.reasons.copy()
+    position = table.position
     answered = recipe.outcome.answered(codes, scores)
     empty = position[~answered]
     unscored = not recipe.has_items and recipe.outcome.any_response(frame.iloc[empty])
@@ -292,7 +292,8 @@ def _constrained(design: Design, used: pd.DataFrame) -> Design:
 
 
 def _check(design: Design, used: pd.DataFrame, *, anchored: bool) -> None:
-    recipe, rows = design.recipe, design.used
+    recipe = design.recipe
+    rows = design.used
     with checks.naming_lone_levels(recipe, used):
         checks.check_fixed(recipe, rows, design.constraints)
     checks.check_random(recipe, used, rows)

@@ -54,7 +54,8 @@ def _stand_ins(recipe: Recipe, frame: pd.DataFrame, person: np.ndarray) -> dict[
         if min(persons.max().min(), persons.max(axis=1).min(), (persons > 0).sum().min()) < 2:
             continue  # more likely a typing slip than a visit or a group
         for place, level in np.argwhere(persons.to_numpy() == 0):
-            visit, value = persons.index[place], persons.columns[level]
+            visit = persons.index[place]
+            value = persons.columns[level]
             members = frame[(frame[name] == value).to_numpy()]
             members = members.iloc[np.linspace(0, len(members) - 1, _STAND_INS).astype(int)]
             at_visit = np.full(_STAND_INS, (visits == visit).argmax())

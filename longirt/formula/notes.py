@@ -28,7 +28,8 @@ def formula_notes(recipe: Recipe, inferred: list[str]) -> list[str]:
 
 def study_notes(recipe: Recipe, raw: pd.DataFrame, person: np.ndarray, declared: Any) -> list[str]:
     """`raw` has the rows with responses as they came, and `declared` is the value of visits=."""
-    study, notes = recipe.study, []
+    study = recipe.study
+    notes = []
     if study.numeric_time and declared is not None:
         times = raw[study.time]
         if moved := (study.planned(times).to_numpy() != as_numbers(times)).sum():

@@ -115,7 +115,8 @@ class Outcome(ABC):
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "Outcome":
         scale = saved["scale"] and Coding.from_dict(saved["scale"])
-        items, missing = tuple(saved["items"]), tuple(saved["missing"])
+        items = tuple(saved["items"])
+        missing = tuple(saved["missing"])
         kind = OUTCOMES[saved["responses"]]
         return kind(items, saved["responses"], saved["score"], scale, saved["fractional"], missing)
 
@@ -197,10 +198,9 @@ class ScoreOutcome(Outcome):
     def read(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         codes = self.coding.encode(frame) if self.coding else np.empty((len(frame), 0), dtype=np.int16)
         if self.scale is None:
-            is_blank = not self.any_response(frame).any()
-            return codes, np.full(len(frame), np.nan) if is_blank else numeric_column(
-                frame, self.items[0], list(self.missing)
-            )
+            if not self.any_response(frame).any():
+                return codes, np.full(len(frame), np.nan)
+            return codes, numeric_column(frame, self.items[0], list(self.missing))
         return codes, frame_totals(frame, self.scale, score=self.score)
 
     def require_one_form(self, frame: pd.DataFrame, groupings: Sequence[str]) -> None:

@@ -170,7 +170,7 @@ class Recipe:
         frame = as_frame(frame)
         require_columns(frame, self.variables, "covariate")
         keys = [key for key in (self.person_key, *self.parsed.keys) if set(key) <= set(frame)]
-        clock = [term.time for term in [self.parsed.serial] if term and term.time in frame]
+        clock = [name for name in self.parsed.clock if name in frame]
         for name in dict.fromkeys([*self.variables, *clock, *(name for key in keys for name in key)]):
             if count := gaps(frame[name]).sum():
                 raise LongirtError(
@@ -196,8 +196,7 @@ class Recipe:
         for place, term in enumerate(self.groups):
             if set(term.key) <= set(frame):
                 group[:, place] = match_levels(frame, term.key, term.levels)
-        clock = [formula.serial.time] if formula.serial else []
-        times = [as_numbers(frame[name]) if name in frame else np.full(len(frame), np.nan) for name in clock]
+        times = [as_numbers(frame[name]) if name in frame else np.full(len(frame), np.nan) for name in formula.clock]
         return Rows(
             codes=codes,
             score=score,
@@ -208,7 +207,7 @@ class Recipe:
             group_design=self._columns(frame, group_effects, tuple(group_names)),
             item_design=self._columns(frame, formula.item_parts, self.item_terms),
             scale_design=self._columns(frame, [formula.person_scale], self.scale_names),
-            time=np.reshape(times, (len(clock), len(frame))).T,
+            time=np.reshape(times, (len(times), len(frame))).T,
             period=period_numbers(frame, self.periods, self.person_key),
             serial_design=self._columns(frame, [formula.serial.groups] if formula.serial else [], self.serial_names),
             visit_scale_design=self._columns(frame, [*filter(None, [formula.visit_scale])], self.visit_scale_names),

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from longirt.data.adam import refuse_derived_rows
-from longirt.data.table import gaps, require_columns
+from longirt.data.table import gaps, named_column, require_columns
 from longirt.errors import LongirtError
 from longirt.formula.language.syntax import Formula
 from longirt.wording import counted, joined, listed
@@ -43,14 +43,13 @@ class Table:
 def select_table(formula: Formula, data: pd.DataFrame, roles: dict[str, str | None]) -> Table:
     groupings = [name for key in formula.keys for name in key]
     require_columns(data, formula.items, "item")
-    clock = [formula.serial.time] if formula.serial else []
-    require_columns(data, [*formula.variables, *clock], "covariate")
+    require_columns(data, [*formula.variables, *formula.clock], "covariate")
     require_columns(data, groupings, "grouping column")
     named = _named_roles(data, roles)
     refuse_derived_rows(data)
     ids = tuple(dict.fromkeys([*groupings, *(name for role, name in named.items() if role == "person")]))
     in_roles = [name for role, name in named.items() if role != "person"]
-    covariates = tuple(dict.fromkeys([*formula.variables, *clock, *in_roles]))
+    covariates = tuple(dict.fromkeys([*formula.variables, *formula.clock, *in_roles]))
     names = list(dict.fromkeys([*ids, *covariates]))
     if both := [item for item in formula.items if item in names]:
         raise LongirtError(
@@ -76,9 +75,7 @@ def spare_groups(data: pd.DataFrame, table: Table, n_persons: int) -> pd.DataFra
 def _named_roles(data: pd.DataFrame, roles: dict[str, str | None]) -> dict[str, str]:
     named = {role: name for role, name in roles.items() if name is not None}
     for role, name in named.items():
-        if not isinstance(name, str):
-            raise LongirtError(f"{role}= takes the name of one column, not a {type(name).__name__}.")
-        require_columns(data, [name], f"{role} column")
+        named_column(data, role, name)
     if len(set(named.values())) < len(named):
         raise LongirtError(f"One column has two roles in {named}. Give each role a column of its own.")
     return named

@@ -7,7 +7,8 @@ from longirt.formula.design import Design
 
 def separating_terms(design: Design) -> list[str]:
     """The fixed terms with two values, one of which has only lowest answers or only highest. No data bound these."""
-    recipe, rows = design.recipe, design.used
+    recipe = design.recipe
+    rows = design.used
     if recipe.outcome.responses != "ordered" or recipe.coding is None or recipe.coding.types:
         return []
     ends = [
@@ -15,7 +16,8 @@ def separating_terms(design: Design) -> list[str]:
     ]
     found = []
     for name, column in zip(recipe.fixed_names, rows.fixed.T, strict=True):
-        low, high = column == column.min(), column == column.max()
+        low = column == column.min()
+        high = column == column.max()
         if (low != high).all() and any(at_end[side].all() for at_end in ends for side in (low, high)):
             found.append(name)
     return found

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from longirt.data.table import gaps, require_columns
+from longirt.data.table import gaps, named_column
 from longirt.errors import LongirtError
 from longirt.formula.covariates import as_numbers, is_numeric
 from longirt.formula.grouping import check_ids, level_labels, match_levels, number_levels, varies_within
@@ -21,7 +21,7 @@ def with_survey_columns(table: Table, data: pd.DataFrame, weights: str | None, c
     """The table with these columns too, and without its rows of weight zero."""
     named = {option: name for option, name in (("weights", weights), ("cluster", cluster)) if name is not None}
     for option, name in named.items():
-        survey_column(data, option, name)
+        named_column(data, option, name)
     if not named:
         return table
     frame = data[list(dict.fromkeys([*table.frame, *named.values()]))]
@@ -31,13 +31,6 @@ def with_survey_columns(table: Table, data: pd.DataFrame, weights: str | None, c
         if (reasons != "").all():
             raise LongirtError(f"Every complete row has a weight of 0 in {weights!r}, so there is nothing to fit.")
     return replace(table, frame=frame, reasons=reasons)
-
-
-def survey_column(data: pd.DataFrame, option: str, name: object) -> pd.Series:
-    if not isinstance(name, str):
-        raise LongirtError(f"{option}= takes the name of one column, not a {type(name).__name__}.")
-    require_columns(data, [name], f"{option} column")
-    return data[name]
 
 
 def checked_weights(column: pd.Series) -> np.ndarray:

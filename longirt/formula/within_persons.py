@@ -46,7 +46,8 @@ def _names_persons(recipe: Recipe, key: Key) -> bool:
 
 
 def _check_serial(recipe: Recipe, rows: Rows) -> None:
-    term, n_outer = recipe.parsed.serial, recipe.serial_within_periods
+    term = recipe.parsed.serial
+    n_outer = recipe.serial_within_periods
     assert term is not None
     in_periods = recipe.periods[n_outer - 1] if n_outer else ()
     if not _names_persons(

@@ -53,15 +53,20 @@ class AdaptiveTest:
             require_number("max_items", max_items, min_items, whole=True)
         if se is not None:
             require_number("se", se, 0)
-        self._rule, self._select, self._seed = as_rule(method), as_selection(select), seed
-        self._target, self._min_items, self._max_items = se, min_items, max_items
+        self._rule = as_rule(method)
+        self._select = as_selection(select)
+        self._seed = seed
+        self._target = se
+        self._min_items = min_items
+        self._max_items = max_items
         self.bank = as_bank(bank, today, history)
         items, slopes = (
             getattr(self.bank, name) if given is None else numbers_by_id(name, given, self.bank.items).to_numpy()
             for name, given in (("difficulties", difficulties), ("discriminations", discriminations))
         )
         mean, sd = posterior(self.bank, np.zeros((1, 1, 1)))
-        self.estimates, self.se = Estimates.starting_at(mean, items, slopes), float(sd[0])
+        self.estimates = Estimates.starting_at(mean, items, slopes)
+        self.se = float(sd[0])
         self.available: np.ndarray = np.ones(len(items), bool)
         self.answers: dict[Any, Any] = {}  # by item, in the order given; None for a skipped one
         self.length = 0  # the answers, without skipped items
@@ -108,8 +113,11 @@ class AdaptiveTest:
             estimates = updated(self._rule, self.estimates, responses)
             if self._target is not None and np.isnan(estimates.se[0]):
                 raise LongirtError("This update rule gives no standard error. Stop by max_items= instead of se=.")
-            self.estimates, self.se, self.length = estimates, float(estimates.se[0]), self.length + 1
-        self.available[place], self._pending = False, None
+            self.estimates = estimates
+            self.se = float(estimates.se[0])
+            self.length = self.length + 1
+        self.available[place] = False
+        self._pending = None
         self.answers[item] = response if category >= 0 else None
 
     def _unused(self, place: int) -> int:

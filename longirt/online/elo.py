@@ -40,7 +40,8 @@ class Elo:
         """`trace` [answer, 2] receives the person's and the item's estimate after each answer."""
         if responses.bank is not None and not responses.bank.is_right_or_wrong:
             raise LongirtError("The Elo rules need items that are right or wrong. Use 'bayes' or 'ml' for this bank.")
-        memory, moving = estimates.memory_of(2 if self.paired else 0), estimates[:2]
+        memory = estimates.memory_of(2 if self.paired else 0)
+        moving = estimates[:2]
         seen = tuple(values.copy() for values in moving) if self.batch else moving
         settings = float(self.k_person), float(self.k_item), bool(self.paired)
         loop: Callable[..., bool] = _compiled_loop() if len(responses.person) >= _WORTH_COMPILING else _loop
@@ -66,7 +67,8 @@ def _loop(
 ) -> bool:
     """False at an unknown person or item. `previous` [person, 2] is the last item, from 1, and its residual."""
     for answer in range(len(person)):
-        who, now = person[answer], item[answer]
+        who = person[answer]
+        now = item[answer]
         if not (0 <= who < len(traits) and 0 <= now < len(difficulties)):  # compiled code checks no index
             return False
         odds_against = math.exp2(min((seen_difficulties[now] - seen_traits[who]) * _LOG2_E, 1000.0))
@@ -78,11 +80,13 @@ def _loop(
                 kappa = k_item / 2 * (residual - previous[who, 1])
                 difficulties[now] -= kappa
                 difficulties[before] += kappa
-            previous[who, 0], previous[who, 1] = now + 1, residual
+            previous[who, 0] = now + 1
+            previous[who, 1] = residual
         else:
             difficulties[now] -= k_item * residual
         if answer < len(trace):
-            trace[answer, 0], trace[answer, 1] = traits[who], difficulties[now]
+            trace[answer, 0] = traits[who]
+            trace[answer, 1] = difficulties[now]
     return True
 
 

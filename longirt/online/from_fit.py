@@ -39,7 +39,8 @@ def bank_for_visit(fit: Fitted, today: Mapping[str, Any] | None, history: Any) -
         return next(_banks(fit, data, np.zeros(1), np.arange(1)))
     if not isinstance(today, Mapping | pd.Series | None):
         raise LongirtError("today= must be a dict of the visit's time and covariates, such as {'week': 8}.")
-    recipe, visit = fit.recipe, {} if today is None else dict(today.items())
+    recipe = fit.recipe
+    visit = {} if today is None else dict(today.items())
     if history is None or not len(history):
         data = fit.specification.data(recipe.predictors(fit.new_table(pd.DataFrame([visit | {"": 0}]))))
     else:
@@ -75,8 +76,10 @@ def _require_person_terms(fit: Fitted) -> None:
 
 def _average_row(fit: Fitted) -> Data:
     """Designs are whitened, so the average row is an intercept alone, and the person effects' variances add up."""
-    point, specification = fit.estimate.point, fit.specification
-    n_items, n_groups = len(point.item), len(point.group_factor)
+    point = fit.estimate.point
+    specification = fit.specification
+    n_items = len(point.item)
+    n_groups = len(point.group_factor)
     return Data(
         response=np.zeros((1, n_items), np.int32),
         observed=np.zeros((1, n_items), bool),
@@ -142,14 +145,17 @@ def _banks(fit: Fitted, data: Data, order: np.ndarray, rows: np.ndarray) -> Iter
     """Neighbouring rows share their tables, unless covariates or habits act on single items or the person's scale."""
     visits = follow(fit.structure, fit.estimate.point, data, order)
     forecasts = in_row_order([(part.rows, part.forecast) for part in visits])
-    grid, tabulated_for = _grid(fit, data.take(rows)), None
+    grid = _grid(fit, data.take(rows))
+    tabulated_for = None
     for row in rows:
-        forecast, habits = forecasts.take(row), None
+        forecast = forecasts.take(row)
+        habits = None
         if isinstance(forecast, WeightedPoints):
             forecast, habits = _smoothed(forecast)
         design = np.append(data.item_design[row], data.scale_design[row])
         if habits is not None or not np.array_equal(design, tabulated_for):  # type: ignore[arg-type]
-            (bank, nodes), tabulated_for = _tables(fit, data.take([row]), grid, habits), design
+            bank, nodes = _tables(fit, data.take([row]), grid, habits)
+            tabulated_for = design
         yield bank | {"log_prior": _log_weights(forecast, nodes)}
 
 
@@ -163,7 +169,8 @@ class _Habits(NamedTuple):
 
 def _smoothed(points: WeightedPoints) -> tuple[Mixture, _Habits]:
     """One row's points as a mixture of normals with their mean and covariance, and the habits' regression on them."""
-    weight, channels = points.weight, np.column_stack(jax.tree.leaves(points.at._replace(habit=None)))
+    weight = points.weight
+    channels = np.column_stack(jax.tree.leaves(points.at._replace(habit=None)))
     mean = weight @ channels
     spread = channels - mean
     covariance = (spread.T * weight) @ spread + 1e-10 * np.eye(len(mean))
@@ -179,7 +186,8 @@ def _grid(fit: Fitted, data: Data) -> np.ndarray:
     point = fit.estimate.point
     row = loadings(point, data)
     variance = (row.person**2).sum(1) + (row.period**2).sum(1) + ((data.group_design @ point.group_factor) ** 2).sum(1)
-    centre, visit = row.mean + row.group, row.visit
+    centre = row.mean + row.group
+    visit = row.visit
     if fit.structure.effects_on_offset:
         centre = reported_trait(point, data, Predictor(row.mean, row.group, None))
         visit = visit * point.item[:, 0].mean()
@@ -189,7 +197,9 @@ def _grid(fit: Fitted, data: Data) -> np.ndarray:
 
 def _tables(fit: Fitted, row: Data, grid: np.ndarray, habits: _Habits | None) -> tuple[BankFields, np.ndarray]:
     """A bank without its prior, and the predictor's channels [node, second node, channel]."""
-    structure, point, coding = fit.structure, fit.estimate.point, fit.outcome.item_coding()
+    structure = fit.structure
+    point = fit.estimate.point
+    coding = fit.outcome.item_coding()
     is_plane = structure.effects_on_offset or structure.has_scale
     trait, second = (values[None] for values in np.meshgrid(grid, _SECOND if is_plane else [0.0], indexing="ij"))
     at = Predictor(trait, None, None)

@@ -34,7 +34,8 @@ class MaximumLikelihood:
 
     def __call__(self, estimates: Estimates, responses: Responses) -> Estimates:
         bank, loglik = _accumulated(estimates, responses)
-        grid, step = bank.grid, bank.grid[1] - bank.grid[0]
+        grid = bank.grid
+        step = bank.grid[1] - bank.grid[0]
         if self.lower < grid[1] or self.upper > grid[-2]:
             raise LongirtError(
                 f"This bank covers traits from {grid[1]:.2f} to {grid[-2]:.2f}. Give bounds within that."

@@ -110,11 +110,13 @@ class Ratings:
 
     def update(self, events: Any) -> "Ratings":
         """Apply more events, in place. If any is refused, none is applied."""
-        frame, state = event_frame(events), self._state
+        frame = event_frame(events)
+        state = self._state
         if frame.empty:
             return self
         person, item = _numbered_ids(frame)
-        (persons, rows), (items, places) = joined_ids(state.persons, person.distinct), self._joined_items(item.distinct)
+        persons, rows = joined_ids(state.persons, person.distinct)
+        items, places = self._joined_items(item.distinct)
         item_place = item.number if np.array_equal(places, np.arange(len(places))) else places[item.number]
         responses = Responses(person.number, item_place, self._coded(item_place, frame["response"]), self._bank)
         trace = np.empty((0 if self._history is None else len(frame), 2))
@@ -217,5 +219,7 @@ def _for_persons(rule: Rule, everyone: Estimates, rows: np.ndarray, responses: R
     everyone = everyone._replace(
         items=new.items, discriminations=new.discriminations, memory=everyone.memory_of(new.memory.shape[1])
     )
-    everyone.persons[rows], everyone.se[rows], everyone.memory[rows] = new.persons, new.se, new.memory
+    everyone.persons[rows] = new.persons
+    everyone.se[rows] = new.se
+    everyone.memory[rows] = new.memory
     return everyone

@@ -17,7 +17,8 @@ from longirt.online.events import checked_ids
 from longirt.online.likelihood import Bayes, MaximumLikelihood
 from longirt.online.protocol import Estimates, Rule
 
-_FORMAT, _VERSION = "longirt ratings", 1
+_FORMAT = "longirt ratings"
+_VERSION = 1
 _RULES: dict[str, Any] = {"elo": Elo, "maximum-likelihood": MaximumLikelihood, "bayes": Bayes}
 
 

@@ -49,7 +49,8 @@ class ExposureLimited:
 
     def __init__(self, limit: float = 0.25) -> None:
         require_number("limit", limit, 0.001, 1)
-        self.limit, self.n_tests = limit, 0
+        self.limit = limit
+        self.n_tests = 0
         self.given = np.zeros(0, int)  # [item]
 
     def __call__(self, test: RunningTest) -> int:

@@ -87,7 +87,9 @@ def simulate(
         takers = _simulated(as_bank(bank), persons, traits, answering)
     else:
         takers = _recorded(bank, as_frame(responses), traits, history)
-    labels, truths, paths = [], [], []
+    labels = []
+    truths = []
+    paths = []
     for taker in takers:
         test = AdaptiveTest(taker.bank, seed=selecting, **options)
         paths.append(_take(test, taker.categories))
@@ -124,13 +126,15 @@ def _recorded(source: Any, frame: pd.DataFrame, traits: Any, history: bool) -> I
         require_columns(frame, map(str, source.items), "item")
         columns = [source.encode(np.full(len(frame), n), frame[str(item)]) for n, item in enumerate(source.items)]
         rows = np.flatnonzero(np.max(columns, axis=0) >= 0)
-        codes, banks = np.transpose(columns)[rows], iter([source] * len(rows))
+        codes = np.transpose(columns)[rows]
+        banks = iter([source] * len(rows))
     else:
         from longirt.online.from_fit import banks_for_rows
 
         design, fields = banks_for_rows(source, frame, history)
         banks = (Bank(**keywords) for keywords in fields)
-        rows, codes = design.position[design.answered], design.rows.codes[design.answered]
+        rows = design.position[design.answered]
+        codes = design.rows.codes[design.answered]
     truths = None if traits is None else numbers_by_id("traits", traits, frame.index).to_numpy()
     for row, bank, categories in zip(rows, banks, codes, strict=True):
         yield _Taker(frame.index[row], bank, categories, _from_all(bank, categories) if truths is None else truths[row])
@@ -153,8 +157,11 @@ def _take(test: AdaptiveTest, categories: np.ndarray) -> np.ndarray:
 
 
 def _summary(paths: list[np.ndarray], truth: pd.Series, items: pd.DataFrame) -> Simulation:
-    length, joined = np.array([len(path) - 1 for path in paths]), np.concatenate(paths)
-    start, given, steps = np.cumsum(length + 1) - length - 1, np.zeros(len(items)), []
+    length = np.array([len(path) - 1 for path in paths])
+    joined = np.concatenate(paths)
+    start = np.cumsum(length + 1) - length - 1
+    given = np.zeros(len(items))
+    steps = []
     for step in range(length.max() + 1):
         estimate, se, item = joined[start + np.minimum(step, length)].T
         given += np.bincount(item[(length >= step) & (step > 0)].astype(int), minlength=len(given))

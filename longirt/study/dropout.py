@@ -28,7 +28,8 @@ class Dropout:
         visit = pd.Series(time).groupby(person).rank(method="dense").to_numpy(int) - 1
         if not (last := visit.max()):
             raise LongirtError("dropout= needs repeated visits, and each person has one.")
-        rate, last_seen = 1 - (1 - self.share) ** (1 / last), np.full(person.max() + 1, last)
+        rate = 1 - (1 - self.share) ** (1 / last)
+        last_seen = np.full(person.max() + 1, last)
         for number in range(last):
             here = (visit == number) & (last_seen[person] == last)
             totals = pd.Series(total[here]).groupby(person[here]).mean()

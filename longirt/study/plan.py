@@ -28,7 +28,8 @@ from longirt.study.simulate import DEMO_FORMULA, DEMO_TRUTH, new_responses, sche
 from longirt.study.stated_model import stated_model
 from longirt.wording import listed
 
-_ADDED_ARM, _ADDED_CONTROL = "treated", "control"
+_ADDED_ARM = "treated"
+_ADDED_CONTROL = "control"
 _CALIBRATION_PERSONS = 100_000  # sets an effect to within about 0.01 points
 _DOUBLINGS = 40
 MAX_VISITS = 100
@@ -61,7 +62,8 @@ class Plan:
 
     def controls(self, persons: int, visits: list[Any], rng: np.random.Generator) -> pd.DataFrame:
         """A table without responses in which everyone is in the control arm."""
-        person, recipe = np.repeat(np.arange(persons), len(visits)), self.specification.recipe
+        person = np.repeat(np.arange(persons), len(visits))
+        recipe = self.specification.recipe
         frame = self.profiles.iloc[rng.integers(len(self.profiles), size=persons)[person]].reset_index(drop=True)
         time: Any = np.tile(visits, persons)
         if self.time in recipe.levels:
@@ -81,7 +83,8 @@ class Plan:
 
     def on_totals(self, data: pd.DataFrame) -> tuple[str, pd.DataFrame, Options]:
         """The formula, table and options of a trial's analysis as a score."""
-        recipe, roles = self.specification.recipe, self.options
+        recipe = self.specification.recipe
+        roles = self.options
         name = recipe.total_column
         if recipe.has_items:
             data = data.assign(**{name: recipe.outcome.totals(*recipe.outcome.modelled(*recipe.outcome.read(data)))})
@@ -129,7 +132,8 @@ def planned(
     else:
         raise LongirtError(f"power starts from a fit or a formula, not a {type(source).__name__}.")
     plan = replace(plan, control=plan.arms[0] if plan.arms else 0)
-    analysed, effects = _with_analysis(plan), [effect]
+    analysed = _with_analysis(plan)
+    effects = [effect]
     if isinstance(effect, Mapping):
         arms = named_arms(plan.control if plan.arm in plan.specification.recipe.variables else _ADDED_CONTROL, effect)
         analysed = replace(analysed, arms=arms, options=replace(analysed.options, control=arms[0]))
@@ -151,11 +155,13 @@ def _from_fit(fit: Fitted, visits: Any) -> Plan:
             "This fit has one visit per person, so it does not say how persons change. Give a formula instead, with "
             "the fit's item parameters, person_sd= and visit_sd=."
         )
-    time, arm = recipe.require("time"), recipe.arm or "arm"
+    time = recipe.require("time")
+    arm = recipe.arm or "arm"
     if visits is None:
         visits = list(recipe.require("visits"))
         visits = visits[visits.index(recipe.require("baseline")) :]
-    visits, arms = _checked_visits(visits, fit.specification), _control_and_next(fit, arm)
+    visits = _checked_visits(visits, fit.specification)
+    arms = _control_and_next(fit, arm)
     made = (*recipe.study.timed, *moving_products(recipe.study, [time, arm]))
     if made:
         raise LongirtError(
@@ -201,7 +207,8 @@ def _from_formula(formula: str, visits: Any, truth: dict[str, Any]) -> Plan:
             item_types=truth.get("item_types"),
             guessing="guessing" in truth and guessing,
         )
-    visits, arms = frame["week"].unique().tolist(), frame["arm"].unique().tolist()
+    visits = frame["week"].unique().tolist()
+    arms = frame["arm"].unique().tolist()
     return Plan(specification, parameters, pd.DataFrame(index=[0]), visits, arms, formula, options)
 
 
@@ -220,7 +227,8 @@ def _checked_visits(visits: Any, specification: Specification | None = None) -> 
 
 def _with_analysis(plan: Plan) -> Plan:
     """The source's own formula, with an effect on the slope if it has no arm, and arms that are equal at baseline."""
-    recipe, formula = plan.specification.recipe, plan.formula
+    recipe = plan.specification.recipe
+    formula = plan.formula
     options = replace(plan.options, randomized=True, visits=plan.visits, baseline=plan.visits[0], control=None)
     if recipe.groups or not recipe.person_key:
         raise LongirtError("power needs a person term such as (1 + week | id), and no other random term such as sites.")
@@ -228,13 +236,15 @@ def _with_analysis(plan: Plan) -> Plan:
         raise LongirtError(f"power sets {plan.time!r} alone, so it takes no level within persons or other time in ar1.")
     if plan.arm in recipe.variables:
         return replace(plan, formula=formula, options=options)
-    arm, time = _ADDED_ARM + "_" * (_ADDED_ARM in (*recipe.variables, *recipe.items)), quoted(plan.time)
+    arm = _ADDED_ARM + "_" * (_ADDED_ARM in (*recipe.variables, *recipe.items))
+    time = quoted(plan.time)
     formula += f" + {time}" * (plan.time not in recipe.variables) + f" + {arm} + {time}:{arm}"
     return replace(plan, arms=[0, 1], formula=formula, options=replace(options, arm=arm))
 
 
 def _shifts(plan: Plan, effect: Any) -> tuple[float, ...]:
-    effects, later = limited(effect, MAX_VISITS, "effect="), plan.visits[1:]
+    effects = limited(effect, MAX_VISITS, "effect=")
+    later = plan.visits[1:]
     for value in effects:
         require_number("effect", value)
     if len(effects) == len(later):
@@ -249,7 +259,10 @@ def _shift_for(plan: Plan, visit: Any, effect: float) -> float:
     """The shift of the trait that moves the mean total by `effect`, in one large sample with fixed random numbers."""
     from scipy.optimize import brentq
 
-    specification, recipe = plan.specification, plan.specification.recipe
+    specification = plan.specification
+    recipe = plan.specification.recipe
+    if not recipe.has_items:  # a score's trait is in points
+        return float(effect)
     frame = plan.controls(_CALIBRATION_PERSONS, [visit], np.random.default_rng(0))
     data = specification.data(recipe.predictors(frame))
 

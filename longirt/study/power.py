@@ -28,7 +28,8 @@ from longirt.study.plan import MAX_VISITS, Plan, planned
 from longirt.study.power_curve import Power
 from longirt.study.simulate import require_simulable
 
-MAX_PERSONS, MAX_REPLICATIONS = 100_000, 100_000
+MAX_PERSONS = 100_000
+MAX_REPLICATIONS = 100_000
 MAX_SIZES = 100
 MAX_TRIALS = 1_000_000
 _TRIAL_RUN = 2000  # persons: enough that what is refused is the plan, not a chance gap in the answers
@@ -96,10 +97,8 @@ def power(
     require_simulable(sizes[-1] * len(plan.visits), len(plan.specification.recipe.items))
     names = chosen_analyses(plan.specification.recipe, analyses, ("items", "mixed", "MMRM"))
     checked_design(*plan.analysis(plan.trial(_TRIAL_RUN, np.random.default_rng(seed))))
-    journal, wanted = (
-        Journal(file, (plan.identity(), names, int(seed), margin)),
-        list(product(range(replications), sizes)),
-    )
+    journal = Journal(file, (plan.identity(), names, int(seed), margin))
+    wanted = list(product(range(replications), sizes))
     done = {(entry[0]["replication"], entry[0]["persons"]) for entry in journal.entries}
     tasks = [delayed(replicate)(plan, names, margin, seed, *task) for task in wanted if task not in done]
     results = _workers(n_jobs, len(tasks))(tasks)

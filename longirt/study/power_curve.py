@@ -64,9 +64,12 @@ class Power:
 
         Several treated arms have a row each, and the `level` "(any)" or "(all)" is for finding that many of them.
         """
-        groups, z = self._marked().groupby([*self._curves, "persons"], sort=False), ndtri(0.975)
-        share, count = groups["hit"].mean(), groups.size()
-        centre, half = share + z**2 / (2 * count), z * np.sqrt(share * (1 - share) / count + (z / (2 * count)) ** 2)
+        groups = self._marked().groupby([*self._curves, "persons"], sort=False)
+        z = ndtri(0.975)
+        share = groups["hit"].mean()
+        count = groups.size()
+        centre = share + z**2 / (2 * count)
+        half = z * np.sqrt(share * (1 - share) / count + (z / (2 * count)) ** 2)
         columns = {
             "power": share,
             "mc_se": np.sqrt(share * (1 - share) / count),
@@ -113,9 +116,11 @@ class Power:
         """Power by sample size with 95% Monte Carlo intervals, and a line at `target`. Returns the figure."""
         from longirt.display import style
 
-        ax, table = style.axes(ax), self.table
+        ax = style.axes(ax)
+        table = self.table
         table = table[~table["level"].isin([ANY, ALL])] if "level" in table else table
-        sizes, curves = table["persons"].unique(), table.groupby(self._curves, sort=False)
+        sizes = table["persons"].unique()
+        curves = table.groupby(self._curves, sort=False)
         step = 0.012 * (np.ptp(sizes) or 1)  # keeps the error bars apart
         for number, (key, curve) in enumerate(curves):
             name = ", ".join(map(style.literal, key))
@@ -156,7 +161,8 @@ def _size_for(curve: pd.DataFrame, target: float, alpha: float, block: int) -> d
     """Fit probit(power) = slope * sqrt(persons) - z to the two sizes about the target, by their binomial likelihood."""
     candidates = block * _BLOCKS
     above = int(np.clip((curve["power"] < target).sum(), 1, max(len(curve) - 1, 1)))
-    near, z = curve.iloc[above - 1 : above + 1], ndtri(1 - alpha / 2)
+    near = curve.iloc[above - 1 : above + 1]
+    z = ndtri(1 - alpha / 2)
     persons, share, count = near[["persons", "power", "replications"]].to_numpy().T
     probit = (z + ndtri(target)) * np.sqrt(persons / candidates[:, None]) - z
     loglik = (count * (share * log_ndtr(probit) + (1 - share) * log_ndtr(-probit))).sum(1)

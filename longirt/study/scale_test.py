@@ -67,10 +67,12 @@ def bootstrap(model: Model, most: int, rng: np.random.Generator, progress: bool)
 
     The null is fitted at its mode under the default priors, which exists for any simulated data and with sites too.
     """
-    structure, data = replace(model.specification.structure, has_scale=False), model.data
+    structure = replace(model.specification.structure, has_scale=False)
+    data = model.data
     null = replace(model, specification=replace(model.specification, structure=structure))
     mode, _ = posterior_mode(null, marginal_for(structure, data))
-    observed, simulated = _statistic(structure, mode, data), list[float]()
+    observed = _statistic(structure, mode, data)
+    simulated = list[float]()
     for _ in tqdm(range(most), desc="Bootstrap", leave=False, disable=not progress, mininterval=0.5):
         at = draw_predictor(structure, mode.parameters, data, rng)
         response = responses_at(structure, mode.parameters, data, at, rng) * data.observed

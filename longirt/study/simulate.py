@@ -102,7 +102,8 @@ def simulate(
             be a dict by trait, `person_corr` is over all their effects, and `visit_corr` is a number or a matrix.
     """
     require_seed(seed)
-    rng, leaving = np.random.default_rng(seed), Dropout(dropout, dropout_odds)
+    rng = np.random.default_rng(seed)
+    leaving = Dropout(dropout, dropout_odds)
     if isinstance(source, Fitted):
         if truth:
             raise LongirtError(f"A fit brings its own parameters. Drop {', '.join(truth)}, or give a formula.")
@@ -110,7 +111,8 @@ def simulate(
         require_simulable(len(frame), len(source.recipe.items))
         return simulate_from(source.specification, source.estimate.point, frame, rng, leaving)
     if source is None:
-        source, truth = DEMO_FORMULA, DEMO_TRUTH | truth
+        source = DEMO_FORMULA
+        truth = DEMO_TRUTH | truth
     frame = schedule(persons) if data is None else as_frame(data)
     require_simulable(len(frame), len(parse_formula(source).items))
     options = Options(model, person, person_scale=person_scale, visit_scale=visit_scale, testlets=testlets)

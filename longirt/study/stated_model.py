@@ -31,15 +31,18 @@ def stated_model(
 ) -> tuple[Specification, Parameters]:
     """A model in the user's own units: no whitening, and no rule for the trait's unit."""
     require_choice("model", options.model, MODELS)
-    named, items = MODELS[options.model], parse_formula(formula).items
+    named = MODELS[options.model]
+    items = parse_formula(formula).items
     stated = Stated({name: value for name, value in truth.items() if name != "item_types"})
     family, types = stated_family(options.model, truth, items)
     table, n_categories = family.table(stated, len(items))
     recipe = _recipe(formula, frame, items, n_categories, named, options, truth.get("key"), types)
     if named.family.responses == "options":
         stated.numbers("key", (len(items),), 0)
-    terms, on_offset = recipe.fixed_names, named.per_item_effects
-    coef, item_coef = stated.by_term("coef", terms), stated.by_term("item_coef", terms, (len(table),))
+    terms = recipe.fixed_names
+    on_offset = named.per_item_effects
+    coef = stated.by_term("coef", terms)
+    item_coef = stated.by_term("item_coef", terms, (len(table),))
     item_terms = slice(len(terms) if on_offset or "item_coef" in stated else 0)
     is_whole_trait = not recipe.person_names and len(table) > 1
     testlets = read_testlets(options.testlets, recipe, np.zeros((1, len(items))))

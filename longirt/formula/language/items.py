@@ -61,9 +61,11 @@ def _numbered_range(first: str, last: str) -> list[str]:
     start, stop = (re.split(r"([0-9]{1,18})", end) for end in (first, last))
     differing = [place for place, pair in enumerate(zip(start, stop, strict=False)) if pair[0] != pair[1]]
     if len(start) == len(stop) and len(differing) == 1 and (place := differing[0]) % 2:
-        low, high = int(start[place]), int(stop[place])
+        low = int(start[place])
+        high = int(stop[place])
         _require_few(high - low + 1)
-        before, after = "".join(start[:place]), "".join(start[place + 1 :])
+        before = "".join(start[:place])
+        after = "".join(start[place + 1 :])
         names = [f"{before}{number:0{len(start[place])}}{after}" for number in range(low, high + 1)]
         if names[-1:] == [last]:
             return names

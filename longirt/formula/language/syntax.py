@@ -69,6 +69,11 @@ class Formula:
         return tuple(dict.fromkeys(name for part in self.parts for name in part.variables))
 
     @property
+    def clock(self) -> list[str]:
+        """The column of time in `ar1`, if there is one. It need not be among the `variables`."""
+        return [self.serial.time] if self.serial else []
+
+    @property
     def declared_factors(self) -> set[str]:
         return {name for part in self.parts for e in part.expressions for name in e.declared_factors}
 

@@ -16,7 +16,8 @@ _PERSON = re.compile(r"^(p|sub)?_?id$|^(study|record)_?id$|subj|patient|patno|pe
 def find_person(formula: Formula, frame: pd.DataFrame, named: str | None) -> tuple[str | None, Key]:
     """The person's column, and the columns that together tell persons apart, such as site and id."""
     if named is not None:
-        person, key = named, min((key for key in formula.keys if named in key), key=len, default=(named,))
+        person = named
+        key = min((key for key in formula.keys if named in key), key=len, default=(named,))
     elif formula.keys:
         key = _finest(formula.keys, frame)
         person = _innermost(key, formula.keys, frame)

@@ -129,7 +129,8 @@ def _fitted(
     frame: pd.DataFrame, name: str, first: Operand, second: Operand, *, may_be_logical: bool
 ) -> tuple[float, Product]:
     """The product nearest to the column, and its error in the column's SDs. It is infinite for a coincidence."""
-    a, b = first.values(frame), second.values(frame)
+    a = first.values(frame)
+    b = second.values(frame)
     wanted = frame[name].to_numpy()
     basis = _basis(a, b)
     lengths = np.linalg.norm(basis, axis=0).clip(1e-300)

@@ -1,10 +1,12 @@
-"""Each person's own distribution under the IREM."""
+"""Plots of each person's own scale under the IREM."""
 
 import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import AutoLocator, LogLocator
 
 from longirt.display import style
 from longirt.display.style import literal
@@ -20,6 +22,27 @@ _MOST_PERSONS = 14
 _NODES = np.linspace(-3, 3, 121)
 
 
+def _by_person(fit: Fitted, plot: str) -> tuple[pd.DataFrame, str]:
+    """Each person's `epsilon` and the `estimate` of their trait over their visits, and any warning about those."""
+    require_scale(fit, plot)
+    design = fit.design
+    rows = traits(fit).iloc[design.position[design.answered]]
+    table = rows[["estimate", "epsilon"]].groupby(design.rows.person[design.answered]).mean()
+    return table, rows["warning"].iloc[0] if "warning" in rows else ""
+
+
+def epsilon(fit: Fitted, *, ax: Axes | None = None) -> Axes:
+    """Each person's epsilon (its posterior median, on a log axis) against their trait, averaged over their visits."""
+    table, _ = _by_person(fit, "plot.epsilon")
+    ax = style.axes(ax)
+    style.cloud(ax, table["estimate"], table["epsilon"])
+    ax.set(xlabel=trait_name(fit), ylabel="epsilon (higher is more erratic)", yscale="log")
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if np.ptp(np.log10(ax.get_ylim())) > 0.7 else AutoLocator())
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.minorticks_off()
+    return ax
+
+
 def distributions(fit: Fitted, ids: Any = None, *, ax: Axes | None = None) -> Axes:
     """For the IREM, each person's own distribution: normal about their trait, with their epsilon as its SD.
 
@@ -29,10 +52,7 @@ def distributions(fit: Fitted, ids: Any = None, *, ax: Axes | None = None) -> Ax
     Args:
         ids: Up to 14 persons. By default four, from a steady one to an erratic one.
     """
-    require_scale(fit, "plot.distributions")
-    design = fit.design
-    rows = traits(fit).iloc[design.position[design.answered]]
-    table = rows[["estimate", "epsilon"]].groupby(design.rows.person[design.answered]).mean()
+    table, warning = _by_person(fit, "plot.distributions")
     if ids is None:
         places = np.unique(np.rint(np.multiply(_QUANTILES, len(table) - 1)).astype(int))
         table = table.sort_values("epsilon").iloc[places]
@@ -40,11 +60,11 @@ def distributions(fit: Fitted, ids: Any = None, *, ax: Axes | None = None) -> Ax
         table = table.reindex(person_numbers(fit, ids))
     if len(table) > _MOST_PERSONS or table.isna().any(axis=None):
         raise LongirtError(f"ids= takes up to {_MOST_PERSONS} persons, each of whom has answered.")
-    if "warning" in rows:
-        warnings.warn(rows["warning"].iloc[0], LongirtWarning, stacklevel=2)
+    if warning:
+        warnings.warn(warning, LongirtWarning, stacklevel=2)
     ax = style.axes(ax)
     for number, (person, trait, epsilon) in enumerate(table.itertuples()):
-        name = f"{literal(fit.recipe.person or 'row', 12)} {literal(design.person_ids[person], 20)}"
+        name = f"{literal(fit.recipe.person or 'row', 12)} {literal(fit.design.person_ids[person], 20)}"
         density = np.exp(-(_NODES**2) / 2) / (epsilon * np.sqrt(2 * np.pi))
         ax.plot(
             trait + epsilon * _NODES, density, label=f"{name}: ε = {epsilon:.2f}", **style.series(number, marker="")
