@@ -1,5 +1,6 @@
 import inspect
 import os
+import re
 import subprocess
 import sys
 from dataclasses import fields
@@ -134,8 +135,12 @@ def test_describe_fails_while_fit_would():
     assert run("describe", "stray.csv", "--formula", FORMULA, "--missing", "99").exit_code == 0
 
 
-def test_the_demo_writes_its_data_and_a_report():
-    assert run("demo", "--persons", "40", "--method", "ml").stdout.startswith("Simulated data")
+def test_the_demo_leads_with_its_answer_and_writes_its_data_and_a_report(monkeypatch):
+    monkeypatch.setattr(longirt.Fit, "report", lambda fit, path, **_: path.write_text("Other tests read reports."))
+    printed = run("demo", "--persons", "40", "--method", "ml").stdout
+    assert printed.startswith("Simulated data")
+    assert printed.index("drug minus placebo at week = 12") < printed.index("Effects")
+    assert not re.search(r"nan|\de-0|0\.000 to 0\.000|\w\(\)", printed)
     assert set(contents("longirt-demo")) == {
         "fit.nc",
         "summary.csv",

@@ -17,6 +17,14 @@ def closed_figures():
 
 
 @pytest.fixture(scope="session")
+def without_key():
+    """Options that have no total. Without heterogeneity, the fit shares its compiled code with the keyed one."""
+    return longirt.fit(
+        simulated.FORMULA, simulated.trial("nominal"), model="nominal", arm="arm", heterogeneity=False, method="ml"
+    )
+
+
+@pytest.fixture(scope="session")
 def awkward():
     """The shared trial under labels that HTML or Matplotlib would take for markup, and those labels."""
     items = ["<b>Schlaf & ö</b>", "_cost $1 to $2", "$\\frac$", "fatigué", "q5"]

@@ -11,7 +11,7 @@ from scipy.special import expit
 import longirt
 from longirt.display import style
 from tests.results.test_diaries import diary, score_fit
-from tests.simulated import CUTS, FORMULA, SLOPES, fitted, trial
+from tests.simulated import CUTS, SLOPES, fitted, trial
 
 ITEMS = [f"q{number}" for number in range(1, 6)]
 
@@ -166,9 +166,8 @@ def test_a_refusal_says_why_and_leaves_no_figure(model, plot, message):
     assert not pyplot.get_fignums()
 
 
-def test_options_without_a_key_are_followed_on_the_trait():
-    fit = longirt.fit(FORMULA, trial("nominal"), model="nominal", arm="arm", method="ml")
-    assert fit.plot.trajectories().get_ylabel() == "trait (SDs)"
+def test_options_without_a_key_are_followed_on_the_trait(without_key):
+    assert without_key.plot.trajectories().get_ylabel() == "trait (SDs)"
 
 
 def test_a_person_s_line_joins_neither_prompts_at_one_time_nor_periods():

@@ -12,6 +12,7 @@ from matplotlib import pyplot
 
 import longirt
 from longirt.display.methods import paragraph
+from longirt.display.pictures import Picture
 from tests.results.test_diaries import score_fit
 from tests.simulated import FORMULA, fitted, trial
 
@@ -43,9 +44,13 @@ class Page(HTMLParser):
 
 
 @pytest.fixture
-def page(tmp_path):
-    def written(fit, **options):
-        fit.report(tmp_path / "report.html", **options)
+def page(tmp_path, monkeypatch):
+    def written(fit, *, rendered=False, **options):
+        """Every picture is drawn. Laying them out takes most of a small report's time, so tests of text skip that."""
+        with monkeypatch.context() as patch:
+            if not rendered:
+                patch.setattr(Picture, "svg", base64.b64encode(b"<svg/>").decode())
+            fit.report(tmp_path / "report.html", **options)
         return Page((tmp_path / "report.html").read_text(encoding="utf-8"))
 
     return written
@@ -63,7 +68,7 @@ SLOW = [pytest.param(model, marks=pytest.mark.study) for model in ("partial-cred
 
 @pytest.mark.parametrize("model", ["graded", "liu-hedeker", "nominal", "score", *SLOW])
 def test_every_model_has_a_whole_report_that_starts_with_its_answer(model, page, tmp_path):
-    found, row = page(fitted(model)), fitted(model).contrast("arm", at={"week": 8}).iloc[0]
+    found, row = page(fitted(model), rendered=model == "nominal"), fitted(model).contrast("arm", at={"week": 8}).iloc[0]
     assert found.within("h2") == [*HEADINGS[: 7 if model == "score" else 8], "Methods"]
     lead = next(text for text in found.within("p") if text.startswith("Difference"))
     assert "arm = drug minus arm = placebo, at week = 8" in lead
@@ -138,7 +143,7 @@ def test_a_failure_to_converge_comes_before_the_answer(page):
 
 def test_labels_stay_text_and_ids_stay_out(awkward, page):
     fit, labels = awkward
-    found = page(fit, title="<u>A & B</u>")
+    found = page(fit, rendered=True, title="<u>A & B</u>")
     assert not found.tags & {"b", "i", "u", "script", "never"}
     assert found.within("h1") == ["<u>A & B</u>"]
     for text in (found.text, " ".join(found.pictures)):
@@ -167,6 +172,9 @@ def test_dropout_brings_its_tables_and_tipping_point(page):
     jump = fit.contrast("arm", {"week": 8}, reference="placebo", leavers="jump-to-reference")["estimate"].item()
     assert found.within("td")[found.within("td").index("jump-to-reference") + 1] == f"{jump:.2f}"
     assert f"{fit.tipping_point()['estimate'].iloc[0]:.2f}" in found.within("td")
+    grid = fit.tipping_point(confidence=0.9999).set_index("points")
+    assert grid["upper"][0] > 0 > grid["upper"].iloc[0]
+    assert "the interval holds zero without any shift" in page(fit, confidence=0.9999).text
 
 
 @pytest.mark.parametrize(
@@ -188,8 +196,8 @@ def test_the_question_can_be_set_and_a_bad_one_is_refused(page, tmp_path):
     assert "week = 8 minus week = 0, at arm = drug" in page(fitted("score"), variable="week", at={"arm": "drug"}).text
 
 
-def test_options_without_a_key_are_answered_on_the_trait(page):
-    text = page(quiet_fit(FORMULA, trial("nominal"), model="nominal", arm="arm")).text
+def test_options_without_a_key_are_answered_on_the_trait(page, without_key):
+    text = page(without_key).text
     assert "Difference in the expected trait" in text
     assert "no total score to compare with" in text
 
@@ -205,10 +213,10 @@ def test_a_loaded_fit_gives_the_same_page_and_one_without_data_says_why(page, tm
 
 
 def test_the_report_neither_uses_nor_changes_the_users_settings(page):
-    plain = page(fitted("score")).links
+    plain = page(fitted("score"), rendered=True).links
     with matplotlib.rc_context({"text.usetex": True, "axes.facecolor": "black"}):
         before = dict(matplotlib.rcParams)
-        assert page(fitted("score")).links == plain
+        assert page(fitted("score"), rendered=True).links == plain
         assert dict(matplotlib.rcParams) == before
     assert not pyplot.get_fignums()
 

@@ -27,6 +27,23 @@ def on_items():
     return longirt.power(fitted(), effect=-2.5, persons=120, replications=4, progress=False)
 
 
+def test_one_large_trial_has_the_error_and_the_margin_s_test_of_ancova():
+    study = on_scores(margin=-1.6, persons=6000, allocation=[1, 2], replications=1, analyses="mixed")
+    (row,) = study.trials.itertuples()
+    se = np.sqrt(13 * (1 - (9 / 13) ** 2) * (1 / 2000 + 1 / 4000))
+    assert row.se == pytest.approx(se, rel=0.05)
+    assert row.estimate == pytest.approx(-1.5, abs=4 * se)
+    assert row.p == pytest.approx(min(2 * stats.t.sf((row.estimate + 1.6) / row.se, 5997), 1), abs=0.005)
+
+
+def test_a_sample_size_keeps_the_allocation_and_needs_an_effect_short_of_the_margin():
+    study = replace(z_tests(0.4, [100, 300]), effect=0.0, margin=1.8, ratio=(1, 2))
+    assert study.sample_size()["persons"].item() % 3 == 0
+    with pytest.raises(longirt.LongirtError, match="past the margin"):
+        replace(study, effect=1.8).sample_size()
+
+
+@pytest.mark.study
 def test_two_visits_match_the_closed_form_of_ancova():
     persons, count = 60, 60
     (row,) = on_scores(persons=persons, replications=count, analyses="mixed").table.itertuples()
@@ -37,6 +54,7 @@ def test_two_visits_match_the_closed_form_of_ancova():
     assert row.power == pytest.approx(exact, abs=3 * np.sqrt(exact * (1 - exact) / count))
 
 
+@pytest.mark.study
 def test_non_inferiority_with_unequal_arms_matches_the_closed_form():
     options = {"effect": 0, "persons": 60, "allocation": [1, 2], "replications": 60, "analyses": "mixed"}
     study = on_scores(margin=1.8, **options)
@@ -45,9 +63,6 @@ def test_non_inferiority_with_unequal_arms_matches_the_closed_form():
     exact = stats.nct.sf(stats.t.ppf(0.975, 57), 57, 1.8 / se)
     assert row.mean_se == pytest.approx(se, rel=0.05)
     assert row.power == pytest.approx(exact, abs=3 * np.sqrt(exact * (1 - exact) / 60))
-    assert study.sample_size()["persons"].item() % 3 == 0
-    with pytest.raises(longirt.LongirtError, match="past the margin"):
-        replace(study, effect=1.8).sample_size()
 
 
 def test_each_arm_has_its_own_size_effect_and_dropout():
@@ -124,7 +139,7 @@ def test_workers_do_not_change_results():
     pd.testing.assert_frame_equal(on_scores(n_jobs=2).trials, alone, rtol=1e-6)
     loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
     loopback["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # any free port for its health page
-    with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster, Client(cluster):
+    with LocalCluster(n_workers=1, threads_per_worker=2, **loopback) as cluster, Client(cluster):
         with joblib.parallel_config("dask"):
             pd.testing.assert_frame_equal(on_scores().trials, alone, rtol=1e-6)
         assert cluster.scheduler.n_tasks > 0
