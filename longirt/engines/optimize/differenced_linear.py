@@ -8,22 +8,21 @@ from longirt.engines.optimize.newton import Point
 from longirt.engines.optimize.objective import Mode
 from longirt.errors import LongirtError
 
-_STEP = 1e-4  # in typical sizes
+_STEP = 1e-6  # in typical sizes
 
 
 class DifferencedLinearModel(LinearModel):
     """The `details` of each point have its `profile`."""
 
-    def _differences(self, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The derivatives of the gradient, and of the coefficients' covariance."""
-        sizes, terms = _STEP * self.typical[self.is_variance], slice(self.n_fixed)
-        pairs = [(self._evaluate(variances + step), self._evaluate(variances - step)) for step in np.diag(sizes)]
-        hessian = np.array([up.gradient - down.gradient for up, down in pairs]) / (2 * sizes[:, None])
-        moves = [(up.details.profile.covariance - down.details.profile.covariance)[terms, terms] for up, down in pairs]
-        return (hessian + hessian.T) / 2, np.array(moves) / (2 * sizes[:, None, None])
+    _satterthwaite: Satterthwaite  # per unit of each variance, from the last curvature, which is the maximum's
 
     def _information(self, point: Point) -> np.ndarray:
-        return -self._differences(point.free)[0]
+        sizes = _STEP * self.typical[self.is_variance]
+        moved = [self._evaluate(point.free + step) for step in np.diag(sizes)]
+        here, *there = (at.details.profile.covariance[: self.n_fixed, : self.n_fixed] for at in (point, *moved))
+        self._satterthwaite = Satterthwaite(here, (np.array(there) - here) / sizes[:, None, None])
+        information = np.array([point.gradient - other.gradient for other in moved]) / sizes[:, None]
+        return (information + information.T) / 2
 
     def objective(self, free: np.ndarray) -> float:
         return self._evaluate(free[self.is_variance]).value
@@ -32,11 +31,10 @@ class DifferencedLinearModel(LinearModel):
         return float(self._evaluate(free[self.is_variance]).details.profile.loglik)
 
     def satterthwaite(self, mode: Mode) -> Satterthwaite:
-        variances, terms = mode.free[self.is_variance], slice(self.n_fixed)
-        slopes = np.tensordot(
-            mode.root[np.ix_(self.is_variance, self.is_variance)].T, self._differences(variances)[1], 1
+        covariance, slopes = self._satterthwaite
+        return Satterthwaite(
+            covariance, np.tensordot(mode.root[np.ix_(self.is_variance, self.is_variance)].T, slopes, 1)
         )
-        return Satterthwaite(self._evaluate(variances).details.profile.covariance[terms, terms], slopes)
 
     def kenward_roger(self, mode: Mode) -> np.ndarray:
         raise LongirtError(
