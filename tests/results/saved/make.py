@@ -1,24 +1,25 @@
 """Save a small fit of each kind to simulated data, beside the answers that the installed release gives from each file.
 
-    python -m tests.results.saved.make
+    python -m tests.results.saved.make FOLDER [NAME ...]
 
-The files go into a folder named for the release. Never write a folder again: it stands for the files that users keep.
+Name the folder for the release or the format. Never write a folder again: it stands for the files that users keep.
 """
 
 import json
+import sys
 import warnings
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import longirt
+from tests.model import test_item_types
+from tests.results import test_diaries, test_habits, test_heterogeneity, test_subscales
 from tests.results.saved.answers import answers
 from tests.simulated import CUTS, FORMULA, SLOPES, TRUTH, options, trial
 
 DRAWS = 40
-FOLDER = Path(__file__).with_name(version("longirt"))
 
 
 def fits():
@@ -56,16 +57,31 @@ def fits():
     yield "sites", sites, named, score | {"arm": "arm"}, last
     yield "sites_without_data", sites, named, score | {"arm": "arm"}, None
 
+    # The tables of the features' own tests, so that opening these files compiles little.
+    by_ml = {"method": "ml", "arm": "arm", "heterogeneity": False}
+    uneven = by_ml | {"heterogeneity": True, "randomized": True}
+    yield "heterogeneity", FORMULA, test_heterogeneity.uneven(), uneven, last | {"of": "items"}
+    yield "habits", test_habits.WITH_HABITS, test_habits.trial(), by_ml, last
+    steadiness = by_ml | {"visit_scale": "~ arm + (1 | id)"}
+    yield "diary", test_diaries.ITEMS, test_diaries.diary(), steadiness, {"variable": "arm", "at": {"hour": 20}}
+    yield "subscales", test_subscales.FORMULA, test_subscales.trial(), by_ml, {"variable": "arm", "at": {"week": 4}}
+    survey = data.assign(weight=1.0 + data["id"] % 3, school=data["id"] % 20)
+    yield "weights", FORMULA, survey, by_ml | {"weights": "weight", "cluster": "school"}, last
+    yield "item_types", test_item_types.FORMULA, test_item_types.trial(), by_ml | test_item_types.OPTIONS, last
 
-def main():
+
+def main(folder, *names):
     warnings.simplefilter("ignore", longirt.LongirtWarning)  # so few draws do not converge
-    FOLDER.mkdir()
+    folder = Path(__file__).with_name(folder)
+    folder.mkdir()
     for name, formula, data, keywords, contrast in fits():
-        path = FOLDER / f"{name}.nc"
+        if names and name not in names:
+            continue
+        path = folder / f"{name}.nc"
         longirt.fit(formula, data, draws=DRAWS, progress=False, **keywords).save(path, data=contrast is not None)
         asked = {"contrast": contrast, "new": None if contrast else data.tail(6).to_dict("list")}
         path.with_suffix(".json").write_text(json.dumps({"asked": asked, **answers(longirt.load(path), **asked)}))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
