@@ -1,7 +1,14 @@
-"""Simulation-based calibration: a truth drawn from the prior ranks uniformly among the posterior's draws."""
+"""Simulation-based calibration: a truth drawn from the prior ranks uniformly among the posterior's draws.
+
+The default priors are so wide that they often give items which everyone answers alike. Such data sets are drawn again.
+The ranks are uniform given any data, so a rule that looks at the data alone leaves them so.
+"""
 
 from dataclasses import replace
 from functools import cache
+from itertools import count
+from typing import NamedTuple
+from unittest import mock
 
 import jax
 import numpy as np
@@ -11,12 +18,16 @@ from numpyro.infer import Predictive
 from scipy.stats import chisquare
 
 import longirt
-from longirt.model.named import MODELS
+from longirt.engines.optimize import mode
+from longirt.engines.sample import nuts
+from longirt.model.build import Model
 from longirt.results.core.refit import fit_model
-from tests.simulated import FORMULA, options, trial
+from tests.simulated import FORMULA, MODELS, options, trial
 
-PERSONS, KEPT, THINNING, BINS = 40, 39, 3, 5
-# The defaults are so wide that their draws give items which everyone answers alike. Variances keep their defaults.
+PERSONS, KEPT, BINS = 40, 39, 5
+MANY_ITEMS = 20
+LEAST_VARIED = 0.6  # the share of the items, in a data set that is kept, whose commonest answer has at most 90%
+# These give data like a real scale's. Variances keep their defaults.
 TIGHTER = {
     "coef": dist.Normal(0.0, 0.1),
     "item_coef": dist.Normal(0.0, 0.1),
@@ -32,33 +43,87 @@ TIGHTER = {
 }
 
 
+class Case(NamedTuple):
+    model: str
+    default_priors: bool
+    draws: int  # the sampler first reshapes its coordinates after 400
+    many_items: bool = False  # at one visit, where the coordinates are stretched along the slopes' size
+
+
+CASES = {
+    **{name: Case(name, False, 3 * KEPT) for name in MODELS},
+    **{f"{name}, default priors": Case(name, True, 400) for name in MODELS},
+    "many items, default priors": Case("graded", True, 400, many_items=True),
+}
+
+
 @cache
 def built(name):
     """One model serves every replication, since its layout and its default priors depend on the responses."""
-    data = trial(name, PERSONS)
-    default = longirt.build(FORMULA, data, **options(name))
-    priors = {site: prior for site, prior in TIGHTER.items() if site in default.default_priors}
-    if "option_slope" in default.default_priors:  # far from zero, so that the trait's direction is never in doubt
-        priors["option_slope"] = dist.Normal(default.start[default.layout.slice_of("option_slope")], 0.3)
-    model = longirt.build(FORMULA, data, priors=priors, **options(name))
+    case = CASES[name]
+    formula, data = FORMULA, trial(case.model, PERSONS)
+    if case.many_items:
+        formula = f"q1:q{MANY_ITEMS} ~ arm"
+        data = longirt.simulate(formula, longirt.schedule(PERSONS, [0]), discrimination=1.5, threshold=[-1.0, 1.0])
+    model = longirt.build(formula, data, **options(case.model))
+    if not case.default_priors:
+        priors = {site: prior for site, prior in TIGHTER.items() if site in model.default_priors}
+        if "option_slope" in model.default_priors:  # far from zero, so that the trait's direction is never in doubt
+            priors["option_slope"] = dist.Normal(model.start[model.layout.slice_of("option_slope")], 0.3)
+        model = longirt.build(formula, data, priors=priors, **options(case.model))
     return model, jax.jit(lambda key: Predictive(model.numpyro_model, num_samples=1)(key, observed=False))
+
+
+def is_varied(response):
+    commonest = np.array([np.unique_counts(answers).counts.max() for answers in response.T]) / len(response)
+    return (commonest <= 0.9).mean() >= LEAST_VARIED
+
+
+def drawn(name, seed):
+    """The truth with its responses `y`, and the model of those."""
+    model, draw = built(name)
+    for attempt in count():
+        with jax.enable_x64(True):
+            key = jax.random.fold_in(jax.random.key(seed), attempt)
+            truth = jax.tree.map(lambda values: np.asarray(values)[0], draw(key))
+        if is_varied(truth["y"]):
+            break
+    response = truth["y"].astype(model.data.response.dtype)
+    items = model.items._replace(response=response) if response.dtype.kind == "i" else model.items
+    return truth, replace(model, data=model.data._replace(response=response), items=items)
+
+
+class Watched:
+    """A function that notes whether it has ever returned something."""
+
+    def __init__(self, function):
+        self.function = function
+        self.has_acted = False
+
+    def __call__(self, *arguments):
+        result = self.function(*arguments)
+        self.has_acted |= result is not None
+        return result
 
 
 def replicate(name, number):
     """The rank of each reported parameter's true value, from 0 to `KEPT`."""
-    (model, draw), seed = built(name), 1_000_000 * list(MODELS).index(name) + number
-    with jax.enable_x64(True):
-        truth = jax.tree.map(lambda values: np.asarray(values)[0], draw(jax.random.key(seed)))
-    response = truth["y"].astype(model.data.response.dtype)
-    items = model.items._replace(response=response) if response.dtype.kind == "i" else model.items
-    swapped = replace(model, data=model.data._replace(response=response), items=items)
-    fit = fit_model(swapped, "nuts", seed=seed, chains=1, draws=KEPT * THINNING)
+    seed, n_draws = 1_000_000 * list(CASES).index(name) + number, CASES[name].draws
+    truth, model = drawn(name, seed)
+    with (
+        mock.patch.object(Model, "pointing_down", return_value=[False]),  # the trait keeps the truth's direction
+        mock.patch.object(nuts, "reshaped", Watched(nuts.reshaped)) as reshaping,
+        mock.patch.object(mode, "stretch_at", Watched(mode.stretch_at)) as stretching,
+    ):
+        fit = fit_model(model, "nuts", seed=seed, chains=1, draws=n_draws)
     ranks = {}
     for variable, values in fit.posterior.items():
-        kept = values.to_numpy()[0, ::THINNING].reshape(KEPT, -1)
+        kept = values.to_numpy()[0, :: n_draws // KEPT][:KEPT].reshape(KEPT, -1)
         for entry in np.flatnonzero(kept.std(0) > 1e-9):
             ranks[f"{variable}[{entry}]"] = int((kept[:, entry] < truth[variable].ravel()[entry]).sum())
-    return [{"ranks": ranks, "divergences": int(fit.estimate.statistics["diverging"].sum())}]
+    divergences = int(fit.estimate.statistics["diverging"].sum())
+    changed = {"reshaped": reshaping.has_acted, "stretched": stretching.has_acted}
+    return [{"ranks": ranks, "divergences": divergences, **changed}]
 
 
 def table(records):
@@ -69,13 +134,15 @@ def table(records):
         inside = ((ranks > 0) & (ranks < KEPT)).mean(axis=1)
         rows.append(
             {
-                "Model": name,
+                "Case": name,
                 "Fits": len(ranks),
                 "Parameters": len(p),
                 "Inside 95%, %": f"{100 * inside.mean():.1f} ({100 * inside.sem():.1f})",
                 "Parameters with p < 0.05": (p < 0.05).sum(),
                 "Smallest p, adjusted": f"{min(p.min() * len(p), 1):.2f}",
                 "Fits with a divergence": (runs["divergences"] > 0).sum(),
+                "Reshaped": runs["reshaped"].sum(),
+                "Stretched": runs["stretched"].sum(),
             }
         )
     return pd.DataFrame(rows)

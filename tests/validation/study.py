@@ -6,7 +6,6 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-from longirt.model.named import MODELS
 from tests.validation import agreement, calibration, trials, worlds
 
 
@@ -35,14 +34,14 @@ def studies(asked):
         yield "methods", partial(worlds.by_both_methods, shared), worlds.methods_table, cases, min(asked.worlds, 1)
         yield "random_arms", partial(worlds.random_arms, shared), worlds.random_arms_table, worlds.SCALES, asked.worlds
     yield "trials", trials.replicate, trials.table, trials.SCENARIOS, asked.trials
-    yield "calibration", calibration.replicate, calibration.table, MODELS, asked.calibrations
+    yield "calibration", calibration.replicate, calibration.table, calibration.CASES, asked.calibrations
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="keeps finished replications; use a new one after changing the code")
     parser.add_argument("--trials", type=int, default=1000, help="simulated trials for each scenario")
-    parser.add_argument("--calibrations", type=int, default=400, help="draws from the prior for each model")
+    parser.add_argument("--calibrations", type=int, default=400, help="draws from the prior for each case")
     parser.add_argument("--reference", type=Path, help="the folder with reference.json, worlds.py and the public data")
     parser.add_argument("--worlds", type=int, default=400, help="trials for each world, and draws of random arms")
     asked = parser.parse_args(arguments)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from longirt.model.named import MODELS
 from tests.validation import calibration, study, trials
 
 
@@ -17,7 +16,7 @@ def test_the_true_contrast_matches_a_large_simulated_trial(monkeypatch):
 
 
 @pytest.mark.study
-@pytest.mark.parametrize("model", MODELS)
-def test_the_sampler_is_calibrated(model, tmp_path):
-    records = study.records(tmp_path / "ranks.jsonl", calibration.replicate, [(model, number) for number in range(100)])
+@pytest.mark.parametrize("name", calibration.CASES)
+def test_the_sampler_is_calibrated(name, tmp_path):
+    records = study.records(tmp_path / "ranks.jsonl", calibration.replicate, [(name, number) for number in range(100)])
     assert float(calibration.table(records)["Smallest p, adjusted"][0]) >= 0.01
