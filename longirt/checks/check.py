@@ -16,8 +16,10 @@ from longirt.integration.moments import skewed_cdf
 from longirt.results.core.fitted import Fitted, central
 from longirt.results.core.occasions import Occasions, occasions
 from longirt.results.persons.ids import id_columns
+from longirt.results.subscales.tables import together
 
 TOTAL = "(total)"
+_TESTS_OF_AN_ITEM = 32  # roughly, beside those of its pairs
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +46,8 @@ class Checks:
         item_over_time: `item`, `n`, the `correlation` of its residuals at successive visits, `p` for a positive one,
             `p_adjusted`, `flagged`. The last row, "(total)", is for the errors in forecasting the total.
         misfits: The names of the tables whose check failed.
-        statement: What misfits, one finding to a line. It names no person.
+        statement: What misfits, one finding to a line, with the call that mends it. There `...` stands for the fit's
+            other arguments. It names no person.
     """
 
     categories: pd.DataFrame
@@ -67,10 +70,22 @@ def check(fit: Fitted, *, seed: int | None = 0) -> Checks:
     about 5% of studies. The result prints as a short statement; see `Checks` for its tables.
     """
     require_seed(seed)
-    parameters, seen, rng = central(fit), occasions(fit), np.random.default_rng(seed)
-    (n_rows, n_items), n_draws = seen.data.response.shape, n_replicates(fit)
-    clusters = Clusters(seen.data.person, person_scores(fit, parameters), n_items * (n_items // 2 + 32), fit.design)
-    residuals, draws = residuals_for(fit, parameters, seen, clusters), []
+    if fit.subscales:
+        return together({name: _of_one_trait(part, fit, seed) for name, part in fit.subscales.items()})
+    return _of_one_trait(fit, fit, seed)
+
+
+def _of_one_trait(fit: Fitted, whole: Fitted, seed: int | None) -> Checks:
+    """`fit` is `whole`, or one of its traits."""
+    parameters = central(fit)
+    seen = occasions(fit)
+    rng = np.random.default_rng(seed)
+    n_rows, n_items = seen.data.response.shape
+    n_draws = n_replicates(fit)
+    most_tests = n_items * (n_items // 2 + _TESTS_OF_AN_ITEM)
+    clusters = Clusters(seen.data.person, person_scores(fit, parameters), most_tests, fit.design)
+    residuals = residuals_for(fit, parameters, seen, clusters)
+    draws = []
     for visits in follow(fit.structure, parameters, seen.data, np.arange(n_rows)):
         draws.append((visits.rows, visits.draw(n_draws, rng)))
         residuals.add(visits)
@@ -83,7 +98,7 @@ def check(fit: Fitted, *, seed: int | None = 0) -> Checks:
         "item_pairs": residuals.pair_table(),
         "item_over_time": _over_time_table(seen, residuals, totals, clusters),
     }
-    misfits, text = statement(fit, seen, tables)
+    misfits, text = statement(fit, whole, seen, tables)
     return Checks(category_table(fit, seen, counts), **tables, misfits=misfits, statement=text)
 
 
@@ -103,11 +118,15 @@ def _over_time_table(seen: Occasions, residuals: Residuals, totals: np.ndarray, 
     if not (len(later) and seen.in_time_order):
         return no_rows("item", "n", "correlation")
     errors, variances = (np.nan_to_num(part)[:, None] for part in forecast_errors(totals))
-    errors, variances = np.hstack([residuals.mean, errors]), np.hstack([residuals.variance, variances])
-    names, given = [*residuals.items, TOTAL], np.hstack([residuals.observed, np.isfinite(totals[:, :1])])
-    now, before, both, tally = errors[later], errors[later - 1], given[later] & given[later - 1], Tally(clusters)
+    errors = np.hstack([residuals.mean, errors])
+    variances = np.hstack([residuals.variance, variances])
+    given = np.hstack([residuals.observed, np.isfinite(totals[:, :1])])
+    now = errors[later]
+    before = errors[later - 1]
+    both = given[later] & given[later - 1]
+    tally = Tally(clusters)
     tally.add(later, now * before, variances[later] * before**2)
     weight = clusters.weight[later]
     correlation = ratio(tally.total, np.sqrt((weight @ (now**2 * both)) * (weight @ (before**2 * both))))
-    columns = {"item": names, "n": both.sum(0), "correlation": correlation}
+    columns = {"item": [*residuals.items, TOTAL], "n": both.sum(0), "correlation": correlation}
     return pd.DataFrame(columns | verdict(tally.p_values(sides=1))).dropna(subset="correlation").reset_index(drop=True)

@@ -48,7 +48,8 @@ class Dropout:
 def dropout(fit: Fitted) -> Dropout:
     """Who left, by visit and arm and by their last score. See `Dropout` for the tables."""
     last, by_visit = attended(fit)
-    seen, final_visit = occasions(fit), len(fit.recipe.require("visits")) - 1
+    seen = occasions(fit)
+    final_visit = len(fit.recipe.require("visits")) - 1
     scores = seen.totals(fit.outcome) if fit.outcome.has_totals else scored(fit).latents.trait.mean[seen.rows]
     arm = pd.Categorical.from_codes(seen.arm.number, pd.Index(seen.arm.labels))
     visit = fit.recipe.study.visit_of(enrolled(fit)[fit.recipe.time].iloc[seen.rows])
@@ -70,7 +71,9 @@ def dropout(fit: Fitted) -> Dropout:
 def attended(fit: Fitted) -> tuple[np.ndarray, pd.DataFrame]:
     """[person]: the place of their last planned visit with responses; and the table `by_visit`."""
     person, visit, came, last = visits_attended(fit)
-    design, seen, visits = fit.design, occasions(fit), fit.recipe.require("visits")
+    design = fit.design
+    seen = occasions(fit)
+    visits = fit.recipe.require("visits")
     arm_of = np.zeros(len(design.person_ids), int)
     arm_of[seen.data.person[seen.is_last]] = seen.arm.number[seen.is_last]
     arm = arm_of[person]
@@ -100,7 +103,8 @@ def _last_scores(visits: pd.DataFrame, name: str) -> str:
     if not variance > 0:
         return ""
     total = (spread * left).sum()
-    difference, p = total / (left**2).sum(), 2 * ndtr(-abs(total) / np.sqrt(variance))
+    difference = total / (left**2).sum()
+    p = 2 * ndtr(-abs(total) / np.sqrt(variance))
     return (
         f"At their last visit, those who left had a {name} {abs(difference):.2g} {'higher' if total > 0 else 'lower'} "
         f"than those who stayed ({f'p = {p:.2g}' if p >= 0.001 else 'p < 0.001'})."

@@ -99,7 +99,8 @@ def _one_visit(fit: Fitted, response: np.ndarray) -> Model:
 
 def _c2(fit: Fitted, model: Model) -> tuple[float, int, np.ndarray]:
     """The statistic, its degrees of freedom, and the items' correlations under the model."""
-    point, response = fit.estimate.point, model.data.response
+    point = fit.estimate.point
+    response = model.data.response
 
     def curves(parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
         average, nodes, weight = population_nodes(fit, parameters, model.data.take(slice(1)))

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from longirt.checks.ladder import Ladder
+from longirt.checks.remedies import with_term
 from longirt.checks.shapes import Shapes, added_shapes
 from longirt.checks.shifts import Shifts, added_shifts, fitted_shifts
 from longirt.errors import LongirtError
@@ -108,12 +109,15 @@ def invariance(fit: Fitted, variable: str, *, refit: bool = True) -> Invariance:
     p = np.array([_p_values(shifts, shapes, item, freed) for item in range(len(names))])
     items = _item_table(names, p)
     effects = items[["item"]].merge(pd.DataFrame({"term": terms}), how="cross")
-    estimate, se, reach = estimate.ravel(), se.ravel(), stdtrit(shifts.df, 0.975)
+    estimate = estimate.ravel()
+    se = se.ravel()
+    reach = stdtrit(shifts.df, 0.975)
     effects = effects.assign(estimate=estimate, se=se, lower=estimate - reach * se, upper=estimate + reach * se)
 
     shifted, sloped = _changed(items, freed)
     keywords, advice = _remedy(fit, text, items, shifted, sloped)
-    moved, lines = None, _findings(variable, items, effects) + advice
+    moved = None
+    lines = _findings(variable, items, effects) + advice
     if refit and any(value != getattr(fit.recipe, name) for name, value in keywords.items()):
         if fit.recipe.models_time and not fit.recipe.study.ordered:
             lines.append("How far the contrast at the last visit moves is not shown: give their order in visits=.")
@@ -132,7 +136,7 @@ def _remedy(
     marks = {"item_effects": shifted & ("item_effects" in takes)}
     marks["discrimination_effects"] = sloped & ("discrimination_effects" in takes and not fit.options.paper_priors)
     keywords = {
-        name: _added(getattr(fit.recipe, name), items["item"][own].tolist(), text) for name, own in marks.items()
+        name: with_term(getattr(fit.recipe, name), items["item"][own].tolist(), text) for name, own in marks.items()
     }
     calls = [f"{name}={keywords[name]}" for name, own in marks.items() if own.any()]
     lines = [f"To free them, fit with {', '.join(calls)}."] * bool(calls)
@@ -151,10 +155,6 @@ def _changed(items: pd.DataFrame, freed: list[int]) -> tuple[np.ndarray, np.ndar
     return shifted.to_numpy(), sloped.to_numpy()
 
 
-def _added(effects: dict[str, str], items: list[str], text: str) -> dict[str, str]:
-    return effects | {item: f"{effects[item]} + {text}" if item in effects else text for item in items}
-
-
 def _variables(fit: Fitted, text: str) -> tuple[str, ...]:
     first = fit.recipe.items[0]
     return replace(fit.recipe, item_effects={first: text}).parsed.item_effects[first].variables
@@ -162,7 +162,8 @@ def _variables(fit: Fitted, text: str) -> tuple[str, ...]:
 
 def _ladder(fit: Fitted, text: str, sloped: np.ndarray, flagged: np.ndarray) -> Ladder:
     """Items that have effects of this column in the fit are freed too."""
-    names, parsed = _variables(fit, text), fit.recipe.parsed
+    names = _variables(fit, text)
+    parsed = fit.recipe.parsed
     if len(names) != 1:
         raise LongirtError(f"The ladder is over the levels of one column, and {text!r} has {listed(names)}. Name one.")
     own_slope, own_shift = (
@@ -219,7 +220,8 @@ def _screens(fit: Fitted, text: str) -> tuple[tuple[str, ...], Shifts, Shapes]:
             "with item_effects=."
         )
     trial = _with_effects(fit, {recipe.items[0]: text}, {})
-    terms, model = trial.item_terms, rebuilt(fit)
+    terms = trial.item_terms
+    model = rebuilt(fit)
     if fit.structure.effects_on_offset:
         if not terms or not set(terms) <= set(recipe.fixed_names):
             raise LongirtError(
@@ -302,7 +304,8 @@ def _moved_contrast(
 def _main_question(fit: Fitted, screened: str) -> tuple[str, dict[str, Any]]:
     """The arms at the last visit; without arms, the screened variable from end to end."""
     variable = str(fit.recipe.arm if fit.recipe.arm in fit.recipe.variables else screened)
-    labels, at = shown_values(fit, variable), last_visit(fit)
+    labels = shown_values(fit, variable)
+    at = last_visit(fit)
     levels = labels if variable == fit.recipe.arm else [labels[0], labels[-1]]
     return variable, {"at": {} if variable in at else at, "levels": levels}
 

@@ -102,7 +102,8 @@ class Ladder:
 
 def _levels(fit: Fitted, variable: str) -> tuple[Levels, list[Any], np.ndarray, list[str]]:
     """Also the levels' labels, the points [item, category], and the items whose categories were merged."""
-    coding, seen = fit.outcome.item_coding(), occasions(fit)
+    coding = fit.outcome.item_coding()
+    seen = occasions(fit)
     if fit.outcome.responses != "ordered":
         raise LongirtError("The ladder needs ordered categories. For options without an order, use the table `items`.")
     groups = grouped(fit, enrolled(fit).iloc[seen.rows], variable)
@@ -115,7 +116,8 @@ def _levels(fit: Fitted, variable: str) -> tuple[Levels, list[Any], np.ndarray, 
             f"{len(labels)}, with {size:,}. Fit fewer items or levels."
         )
     answers = np.where(seen.data.observed, seen.data.response, np.nan)
-    points, n_categories = points_table(coding), list(coding.n_categories)
+    points = points_table(coding)
+    n_categories = list(coding.n_categories)
     for item, name in enumerate(coding.items):
         by_level = pd.Series(answers[:, item]).groupby(level).nunique()
         if n_categories[item] and by_level.min() > 1:
@@ -139,12 +141,15 @@ def _merge_unused(answers: np.ndarray, level: np.ndarray, points: np.ndarray) ->
     given = ~np.isnan(answers)
     category = answers[given].astype(int)
     counts = pd.crosstab(category, level[given]).reindex(range(category.max() + 1), fill_value=0).to_numpy()
-    new, so_far, count = np.zeros(len(counts), int), 0 * counts[0], 0
+    new = np.zeros(len(counts), int)
+    so_far = 0 * counts[0]
+    count = 0
     for old, by_level in enumerate(counts):
         new[old] = count
         so_far += by_level
         if so_far.all():
-            so_far, count = 0 * so_far, count + 1
+            so_far = 0 * so_far
+            count = count + 1
     merged = new.clip(max=count - 1)[category]
     points[:count] = np.bincount(merged, points[category]) / np.bincount(merged)
     answers[given] = merged

@@ -108,7 +108,9 @@ class Levels:
         return Constraints(np.unique(label, return_inverse=True)[1].reshape(label.shape) - 1)
 
     def expansion(self, values: np.ndarray) -> Expansion:
-        logliks, scores, information = [], [], []
+        logliks = []
+        scores = []
+        information = []
         for route, own in zip(self.routes, values, strict=True):
             parameters = self.parameters(own)
             by_row, by_parameter = route.scores(parameters, _RULE)

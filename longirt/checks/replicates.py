@@ -31,8 +31,10 @@ def replicate(
 
     `at` is [row, replicate], and `weight` [row]. An item that a person skipped is skipped in every replicate.
     """
-    (n_rows, n_draws), n_items = at.trait.shape, seen.data.response.shape[1]
-    structure, cell = fit.structure, seen.cell
+    n_rows, n_draws = at.trait.shape
+    n_items = seen.data.response.shape[1]
+    structure = fit.structure
+    cell = seen.cell
     n_categories = structure.family.n_categories(parameters.item.shape[1] - seen.data.item_design.shape[1])
     counts = np.zeros((len(seen.cells()), n_items, n_categories, 1 + n_draws))
     as_numbers = np.zeros_like(counts)
@@ -81,7 +83,9 @@ def total_table(fit: Fitted, seen: Occasions, totals: np.ndarray, clusters: Clus
     rows = np.flatnonzero(np.isfinite(totals[:, 0]))
     if not len(rows):
         return no_rows("visit", "arm", "statistic", "n", *BAND)
-    totals, cell, n_cells = totals[rows], seen.cell[rows], len(seen.cells())
+    totals = totals[rows]
+    cell = seen.cell[rows]
+    n_cells = len(seen.cells())
     n = np.bincount(cell, minlength=n_cells)[:, None]
     weight = clusters.weight[rows, None]
     weight = weight * ratio(n, sum_by(cell, n_cells, weight))[cell]  # 1 on average in each cell

@@ -25,11 +25,23 @@ _LEVEL_WIDTH = 0.6
 _LEAST_KEPT = 0.6  # from simulation: one row's own estimate is too noisy to trust below this
 
 
+def item_groups(fit: Fitted, seen: Occasions) -> dict[str, str]:
+    """The sets of rows in which each item's residuals are summed, in words, and what sets each apart."""
+    return {
+        **{f"at {fit.recipe.time} = {label}": "visit" for label in seen.visit.labels},
+        **{f"in {fit.recipe.arm} = {label}": "arm" for label in seen.arm.labels},
+        "from the first visit to the last": "trend",
+        **{f"at a {level} trait": "trait" for level in _LEVELS},
+    }
+
+
 class ItemResiduals:
     """Collects the item, pair and person statistics of an item model as the visits come."""
 
     def __init__(self, fit: Fitted, parameters: Parameters, seen: Occasions, clusters: Clusters) -> None:
-        self.fit, self.parameters, self.seen = fit, parameters, seen
+        self.fit = fit
+        self.parameters = parameters
+        self.seen = seen
         self.row_weight = clusters.weight
         self.values = _category_values(fit, parameters)
         average, at, weight = population_nodes(fit, parameters, seen.data)
@@ -40,12 +52,15 @@ class ItemResiduals:
         self.by_group, self.by_category, self.by_pair, self.by_skew = (Tally(clusters) for _ in range(4))
         self.mean, self.variance = np.zeros((2, n_rows, n_items))  # the residuals, and their variances under the model
         self.surprise = np.zeros((n_rows, 3))  # the log-likelihood's shortfall, its variance and its third moment
-        self.items, self.observed = fit.recipe.items, seen.data.observed
-        self.group_size = np.zeros((n_items, len(self._groups())))
-        self.squares, self.pair_variance = np.zeros(n_items), np.zeros((n_items, n_items))
+        self.items = fit.recipe.items
+        self.observed = seen.data.observed
+        self.group_size = np.zeros((n_items, len(item_groups(fit, seen))))
+        self.squares = np.zeros(n_items)
+        self.pair_variance = np.zeros((n_items, n_items))
 
     def add(self, visits: Visits) -> None:
-        rows, data = visits.rows, self.seen.data.take(visits.rows)
+        rows = visits.rows
+        data = self.seen.data.take(visits.rows)
         at, weight, chances = chances_after(self.fit, self.parameters, data, visits)
         chances *= data.observed[..., None, None]
         coding = self.fit.outcome.item_coding()
@@ -82,7 +97,8 @@ class ItemResiduals:
         mean = residual @ weighted
         # The variance of a posterior mean is the whole variance less the posterior's.
         spread = (variance - residual**2) @ (weighted * factor) + mean**2
-        self.mean[rows], self.variance[rows] = mean[..., 0], spread[..., 0]
+        self.mean[rows] = mean[..., 0]
+        self.variance[rows] = spread[..., 0]
         self.squares += self.row_weight[rows] @ (residual**2 @ weight[..., None])[..., 0]
         member = [np.eye(len(part.labels))[part.number[rows]] for part in (self.seen.visit, self.seen.arm)]
         columns = np.column_stack([*member, self.trend[rows]])[:, None]
@@ -105,30 +121,24 @@ class ItemResiduals:
 
     def _add_categories(self, rows: np.ndarray, data: Data, weight: np.ndarray, chances: np.ndarray) -> None:
         chosen = (data.response[..., None] == np.arange(chances.shape[2])) & data.observed[..., None]
-        mean, square = np.einsum("nkcg,ng->nkc", chances, weight), np.einsum("nkcg,ng->nkc", chances**2, weight)
+        mean = np.einsum("nkcg,ng->nkc", chances, weight)
+        square = np.einsum("nkcg,ng->nkc", chances**2, weight)
         self.by_category.add(rows, chosen - mean, mean - 2 * square + mean**2)
-
-    def _groups(self) -> list[str]:
-        recipe = self.fit.recipe
-        return [
-            *(f"at {recipe.time} = {label}" for label in self.seen.visit.labels),
-            *(f"in {recipe.arm} = {label}" for label in self.seen.arm.labels),
-            "from the first visit to the last",
-            *(f"at a {level} trait" for level in _LEVELS),
-        ]
 
     def item_table(self) -> pd.DataFrame:
         """Each item's worst test, with Bonferroni's correction for its others."""
-        coding, n = self.fit.outcome.item_coding(), self.seen.data.observed.sum(0)
+        coding = self.fit.outcome.item_coding()
+        n = self.seen.data.observed.sum(0)
         p = np.hstack([tally.p_values(sides=2) for tally in (self.by_group, self.by_skew, self.by_category)])
-        n_visits, n_arms = len(self.seen.visit.labels), len(self.seen.arm.labels)
+        n_visits = len(self.seen.visit.labels)
+        n_arms = len(self.seen.arm.labels)
         p[:, [0] * (n_visits == 1) + [n_visits] * (n_arms == 1)] = np.nan  # a single group is no comparison
         answers = (self.row_weight @ self.observed)[:, None]
         by_answer = (ratio(tally.total, answers) for tally in (self.by_skew, self.by_category))
         deviation = np.hstack([ratio(self.by_group.total, self.group_size), *by_answer])
         worst = np.nan_to_num(p, nan=2.0).argmin(1)
         places = [
-            [*self._groups(), "in its skew", *(f"in the share of {label!r}" for label in labels)]
+            [*item_groups(self.fit, self.seen), "in its skew", *(f"in the share of {label!r}" for label in labels)]
             for labels in coding.labels
         ]
         columns = {
@@ -141,7 +151,8 @@ class ItemResiduals:
         return pd.DataFrame(columns | verdict((p[np.arange(len(p)), worst] * np.isfinite(p).sum(1)).clip(max=1)))
 
     def pair_table(self) -> pd.DataFrame:
-        items, observed = np.array(self.fit.recipe.items), self.seen.data.observed.astype(float)
+        items = np.array(self.fit.recipe.items)
+        observed = self.seen.data.observed.astype(float)
         columns = {
             "item": items[self.pair[0]],
             "other": items[self.pair[1]],
@@ -155,9 +166,11 @@ class NormalResiduals:
     """The same for a score, which has persons' statistics alone: a squared standardised error is chi-squared."""
 
     def __init__(self, fit: Fitted, parameters: Parameters, seen: Occasions, clusters: Clusters) -> None:
-        self.score, self.noise = seen.data.response[:, 0], parameters.item[0, 0] ** 2
+        self.score = seen.data.response[:, 0]
+        self.noise = parameters.item[0, 0] ** 2
         self.surprise = np.tile([0.0, 2.0, 8.0], (len(self.score), 1))
-        self.items, self.observed = tuple[str, ...](), seen.data.observed[:, :0]
+        self.items = tuple[str, ...]()
+        self.observed = seen.data.observed[:, :0]
         self.mean = self.variance = np.zeros(self.observed.shape)
 
     def add(self, visits: Visits) -> None:
@@ -189,8 +202,10 @@ def _surprise(data: Data, weight: np.ndarray, chances: np.ndarray, numbers: Numb
     squares = chances * cost * cost
     more, more_variance, more_third = numbers.surprise()
     excess, unknown, _ = weighted_moments(given.sum(1) + more, weight, 1)
-    variance, third = np.einsum("nkcg,ng->n", squares, weight), np.einsum("nkcg,ng->n", squares * cost, weight)
-    variance, third = variance + more_variance, third + more_third
+    variance = np.einsum("nkcg,ng->n", squares, weight)
+    third = np.einsum("nkcg,ng->n", squares * cost, weight)
+    variance = variance + more_variance
+    third = third + more_third
     # Averaging over the trait takes its share out of the variance and the third moment.
     kept = (1 - unknown / variance.clip(1e-300)).clip(_LEAST_KEPT)
     return np.column_stack([excess, variance * kept, third * kept])

@@ -34,15 +34,19 @@ class Shifts(NamedTuple):
     def test(self, item: int, freed: list[int]) -> Shift:
         """Given that the `freed` items have effects of their own."""
         places = np.arange(self.unit.size).reshape(self.unit.shape)
-        own, others = places[item], places[[other for other in freed if other != item]].ravel()
+        own = places[item]
+        others = places[[other for other in freed if other != item]].ravel()
         root = inverse_root(self.information[np.ix_(others, others)])
         carried = root @ (root.T @ self.information[np.ix_(others, own)])
         root = inverse_root(self.information[np.ix_(own, own)] - self.information[np.ix_(own, others)] @ carried)
         scores = (self.scores[:, own] - self.scores[:, others] @ carried) @ root
-        rank, total, spread = scores.shape[1], scores.sum(0), scores - scores.mean(0)
+        rank = scores.shape[1]
+        total = scores.sum(0)
+        spread = scores - scores.mean(0)
         if not 0 < rank <= self.df:
             return Shift(own * np.nan, own * np.nan, np.nan)
-        covariance, df = spread.T @ spread * len(scores) / self.df, self.df - rank + 1
+        covariance = spread.T @ spread * len(scores) / self.df
+        df = self.df - rank + 1
         hotelling = total @ np.linalg.lstsq(covariance, total)[0]
         root = self.unit[item, :, None] * root
         se = np.sqrt(((root @ covariance) * root).sum(1))
@@ -51,7 +55,9 @@ class Shifts(NamedTuple):
 
 def added_shifts(model: Model, parameters: Parameters, columns: np.ndarray) -> Shifts:
     """Score tests for effects of `columns` [row of the model, term], which the fit held at zero."""
-    (n_items, width), n_terms, size = parameters.item.shape, columns.shape[1], columns.std(0)
+    n_items, width = parameters.item.shape
+    n_terms = columns.shape[1]
+    size = columns.std(0)
     columns = (columns - columns.mean(0) * (not model.specification.has_intercept)) / size
     wider = parameters._replace(item=np.pad(parameters.item, ((0, 0), (0, n_terms))))
     scores, information = _derivatives(model, wider, np.hstack([model.data.item_design, columns]))
@@ -69,7 +75,8 @@ def added_shifts(model: Model, parameters: Parameters, columns: np.ndarray) -> S
 
 def fitted_shifts(model: Model, parameters: Parameters, terms: list[int]) -> Shifts:
     """Wald tests that fixed `terms` have the same coefficient for every item, where each item has its own already."""
-    mapping, n_items = model.specification.scaling.item[terms], len(parameters.item)
+    mapping = model.specification.scaling.item[terms]
+    n_items = len(parameters.item)
     scores, information = _derivatives(model, parameters, model.data.item_design)
     apart = np.zeros((n_items * len(terms), len(information)))  # each item's coefficients less the items' mean
     apart[:, _item_places(parameters)[:, -mapping.shape[1] :].ravel()] = np.kron(np.eye(n_items) - 1 / n_items, mapping)

@@ -12,7 +12,8 @@ from longirt.formula.design import Design
 from longirt.results.core.uncertainty import holm
 
 ALPHA = 0.01  # for each of five checks, so that a correct model passes them all about 95% of the time
-_MAX_CLUSTERS, _MAX_NUMBERS = 4000, 20_000_000
+_MAX_CLUSTERS = 4000
+_MAX_NUMBERS = 20_000_000
 _LEAST_SHARE = 0.1  # a sum that the estimates nearly force to zero is left with numerical error and the priors' pull
 
 
@@ -27,7 +28,8 @@ class Clusters:
 
     def __init__(self, person: np.ndarray, scores: np.ndarray, most_tests: int, design: Design | None = None) -> None:
         persons, place = np.unique(person, return_inverse=True)
-        unit, weights = np.arange(len(persons)), np.ones(len(persons))
+        unit = np.arange(len(persons))
+        weights = np.ones(len(persons))
         if design is not None:
             unit = np.unique(design.clusters[persons], return_inverse=True)[1]
             weights = design.weights[persons] / design.weights[persons].mean()
@@ -64,7 +66,8 @@ class Tally:
         count, n_fitted = self.clusters.fitted.shape
         df = max(count - n_fitted - 1, 1)
         spread = self.sums - self.sums.mean(0)
-        squares, explained = (spread**2).sum(0), (np.tensordot(self.clusters.fitted, spread, (0, 0)) ** 2).sum(0)
+        squares = (spread**2).sum(0)
+        explained = (np.tensordot(self.clusters.fitted, spread, (0, 0)) ** 2).sum(0)
         with np.errstate(invalid="ignore", divide="ignore"):
             share = ((1 - explained / squares) * (count - 1) / df).clip(_LEAST_SHARE, 1.0)
             # The sample's own variance is too small whenever a rare answer happens not to occur.
@@ -74,7 +77,8 @@ class Tally:
 
 def verdict(p: np.ndarray, alpha: float = ALPHA) -> dict[str, np.ndarray]:
     """A table's columns `p`, `p_adjusted` (Holm) and `flagged`."""
-    adjusted, tested = np.full(len(p), np.nan), np.isfinite(p)
+    adjusted = np.full(len(p), np.nan)
+    tested = np.isfinite(p)
     adjusted[tested] = holm(p[tested])
     return {"p": p, "p_adjusted": adjusted, "flagged": adjusted < alpha}
 

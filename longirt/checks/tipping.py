@@ -63,19 +63,24 @@ def tipping_point(
     require_choice("shifted", shifted, ("level", "reference", "both", "each"))
     if deltas is not None and (points is not None or shifted == "each"):
         raise LongirtError("deltas= goes with neither points= nor shifted='each'. Give the shifts in points=.")
-    arm, time = fit.recipe.require("arm"), fit.recipe.require("time")
-    last_seen, seen, visits = attended(fit)[0], occasions(fit), fit.recipe.require("visits")
+    arm = fit.recipe.require("arm")
+    time = fit.recipe.require("time")
+    last_seen = attended(fit)[0]
+    seen = occasions(fit)
+    visits = fit.recipe.require("visits")
     reference = fit.recipe.require("control") if reference is None else reference
     when = at if isinstance(at, dict) else {time: visits[-1] if at is None else at}
     if list(when) != [time] or np.ndim(when[time]):
         raise LongirtError(f"at= is one value of {time!r}, such as at={visits[-1]!r}.")
     table = contrast(fit, arm, when, reference=reference, confidence=confidence).loc[:, :"upper"]
-    deltas, points = _shifts(deltas, "deltas"), _shifts(points, "points")
+    deltas = _shifts(deltas, "deltas")
+    points = _shifts(points, "points")
     grid = np.union1d(fit.outcome.trait_size(seen.data.response) * _SEARCHED, [] if deltas is None else deltas)
     leavers_of = cache(_leavers(fit, seen, last_seen, when, grid))
     parts = []
     for row in table.dropna(subset="estimate").to_dict("records"):
-        own, other = leavers_of(row["level"]), leavers_of(row["reference"])
+        own = leavers_of(row["level"])
+        other = leavers_of(row["reference"])
         if shifted == "each":
             parts += _in_each_arm(row, grid, own, other, points)
         else:
@@ -156,7 +161,8 @@ def _leavers(
     fit: Fitted, seen: Occasions, last_seen: np.ndarray, when: dict[str, Any], deltas: np.ndarray
 ) -> Callable[[Any], _Leavers]:
     """A function from an arm to its leavers."""
-    ((time, value),), last = when.items(), np.flatnonzero(seen.is_last)
+    ((time, value),) = when.items()
+    last = np.flatnonzero(seen.is_last)
     final = enrolled(fit).iloc[seen.rows[last]]
     has_left = last_seen[seen.data.person[last]] < fit.recipe.study.visit_of(pd.Series([value]))[0]
 
@@ -176,7 +182,9 @@ def _points_per_leaver(fit: Fitted, data: Data, last: np.ndarray, missed: Data, 
     """[delta]. `missed` is the visit in question for the persons whose `last` rows those are."""
     if fit.structure.family.is_normal:
         return deltas
-    structure, parameters, n_draws = fit.structure, central(fit), -(-_DRAWS // len(last))
+    structure = fit.structure
+    parameters = central(fit)
+    n_draws = -(-_DRAWS // len(last))
     missed = missed._replace(person=data.person[last], group_level=data.group_level[last])
     rows = Data(*map(np.concatenate, zip(missed, data.take(np.isin(data.person, missed.person)), strict=True)))
     order = np.roll(np.arange(len(rows.person)), len(last))  # the missed visits come last
