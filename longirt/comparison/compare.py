@@ -15,7 +15,9 @@ from longirt.errors import LongirtError, LongirtWarning
 from longirt.results.core.fitted import Fitted
 
 
-def compare(*fits: Any, by: str | None = None, draws: int = 400, folds: int = 5, seed: int | None = 0) -> pd.DataFrame:
+def compare(
+    *fits: Any, by: str | None = None, draws: int = 400, folds: int | None = None, seed: int | None = 0
+) -> pd.DataFrame:
     """One row for each of several fits to the same rows of the same table.
 
     - After `"ml"` or `"reml"`: `aic`, `bic`, and a likelihood-ratio test against the largest fit nested in each, with
@@ -29,7 +31,7 @@ def compare(*fits: Any, by: str | None = None, draws: int = 400, folds: int = 5,
         by: What is predicted: a whole `"person"`, one `"response"` given the person's others (item posteriors), or a
             visit's `"total"`. By default `"total"` for items beside scores, and otherwise `"person"`.
         draws: How many of a posterior's draws LOO and WAIC start with. Where they are too few, all are used.
-        folds: The number of refits of each model for `by="total"`.
+        folds: The number of refits of each model for `by="total"`. By default 5, or 2 from 5,000 persons on.
         seed: For the folds and predictions of `by="total"`.
 
     Raises:
@@ -43,7 +45,8 @@ def compare(*fits: Any, by: str | None = None, draws: int = 400, folds: int = 5,
             "persons do not hold. Test terms in the larger fit: by p in summary(), or p_joint in contrast()."
         )
     require_number("draws", draws, 100, whole=True)
-    require_number("folds", folds, 2, whole=True)
+    if folds is not None:
+        require_number("folds", folds, 2, whole=True)
     require_seed(seed)
     if by is None:
         by = "total" if len({fit.recipe.has_items for fit in named.values()}) > 1 else "person"

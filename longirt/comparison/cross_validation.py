@@ -17,14 +17,22 @@ from longirt.results.core.grids import enrolled, visit_order
 from longirt.results.core.refit import fit_model
 
 _MOST_CELLS = 20_000  # responses forecast at once
-_REFIT_CHAINS, _REFIT_DRAWS = 2, 100  # the forecast mixes over only a few of them
+_REFIT_CHAINS = 2
+_REFIT_DRAWS = 100  # the forecast mixes over only a few of them
+# Half of so many persons give estimates as good as any, and the noise of each visit's few draws averages out.
+_MANY_PERSONS = 5000
+_FOLDS = {"few": 5, "many": 2}
+_FORECAST_DRAWS = {"few": 400, "many": 80}
 
 
-def cross_validation_table(fits: Fits, n_folds: int, seed: int | None) -> pd.DataFrame:
+def cross_validation_table(fits: Fits, n_folds: int | None, seed: int | None) -> pd.DataFrame:
     """Best first, by CRPS."""
     _require_same_totals(fits)
     timed = max(fits.values(), key=lambda fit: fit.recipe.time is not None)  # a model need not have a time term
-    person, order = pd.factorize(timed.design.rows.person)[0], _visit_order(timed)
+    person = pd.factorize(timed.design.rows.person)[0]
+    order = _visit_order(timed)
+    size = "many" if timed.sizes.persons >= _MANY_PERSONS else "few"
+    n_folds = n_folds or _FOLDS[size]
     totals = _targets(fits, person, order)
     is_target = np.isfinite(totals)
     if (n_persons := len(np.unique(person[is_target]))) < n_folds:
@@ -36,7 +44,7 @@ def cross_validation_table(fits: Fits, n_folds: int, seed: int | None) -> pd.Dat
     fold = (split.permutation(person.max() + 1) % n_folds)[person]
     ends = next((ends for fit in fits.values() if (ends := scale_range(fit))), (np.nan, np.nan))
     found = {
-        name: _held_out(fit, fold, order, totals, ends, rng)
+        name: _held_out(fit, fold, order, totals, ends, _FORECAST_DRAWS[size], rng)
         for (name, fit), rng in zip(fits.items(), streams, strict=True)
     }
     names = sorted(found, key=lambda name: found[name]["crps"].mean())
@@ -44,10 +52,11 @@ def cross_validation_table(fits: Fits, n_folds: int, seed: int | None) -> pd.Dat
 
 
 def _row(visits: pd.DataFrame, best: pd.DataFrame, person: np.ndarray) -> dict[str, float | str]:
-    mean, apart = visits.mean(), (visits["crps"] - best["crps"]).to_numpy()
+    mean = visits.mean()
+    apart = (visits["crps"] - best["crps"]).to_numpy()
     by_person = np.bincount(pd.factorize(person)[0], apart - apart.mean())
     return {
-        "rmse": np.sqrt(mean["squared_error"]),
+        "rmse": np.sqrt(max(mean["squared_error"], 0.0)),
         "crps": mean["crps"],
         "crps_diff": apart.mean(),
         "se_diff": standard_error(by_person) / len(visits),
@@ -60,7 +69,8 @@ def _row(visits: pd.DataFrame, best: pd.DataFrame, person: np.ndarray) -> dict[s
 def _require_same_totals(fits: Fits) -> None:
     for names, first, other in against_first(fits):
         require_same_score(names, first, other)
-        ours, theirs = observed_totals(first), observed_totals(other)
+        ours = observed_totals(first)
+        theirs = observed_totals(other)
         if len(ours) != len(theirs):
             raise LongirtError(f"{names} were fitted to different rows, {len(ours):,} and {len(theirs):,}. {SAME_ROWS}")
         if (abs(ours - theirs) > 1e-6 * np.nanmax(abs(ours), initial=1.0)).any():
@@ -90,6 +100,7 @@ def _held_out(
     order: np.ndarray,
     totals: np.ndarray,
     ends: tuple[float, float],
+    n_draws: int,
     rng: np.random.Generator,
 ) -> pd.DataFrame:
     """The measures for each target, in the order of the rows."""
@@ -98,7 +109,7 @@ def _held_out(
         data = refit.specification.data(fit.design.rows.take(rows))
         for block in person_batches(data, _MOST_CELLS):
             is_target = np.isfinite(totals[rows[block]])
-            forecast = forecast_totals(refit, data.take(block), order[rows[block]], rng)[is_target]
+            forecast = forecast_totals(refit, data.take(block), order[rows[block]], n_draws, rng)[is_target]
             targets = rows[block][is_target]
             failed = not refit.estimate.converged and fit.method != "nuts"  # short chains never pass the full check
             parts.append(pd.DataFrame(measures(forecast, totals[targets], ends), targets).assign(failed=failed))
@@ -125,14 +136,17 @@ def _refits(fit: Fitted, fold: np.ndarray, rng: np.random.Generator) -> Iterator
 
 
 def measures(forecast: np.ndarray, observed: np.ndarray, ends: tuple[float, float]) -> dict[str, np.ndarray]:
-    """How well draws [visit, draw] predict each visit's total."""
-    forecast, n_draws = np.sort(forecast), forecast.shape[1]
+    """How well draws [visit, draw] predict each visit's total. The errors are those of infinitely many, on average."""
+    forecast = np.sort(forecast)
+    n_draws = forecast.shape[1]
     half_mean_gap = forecast @ (2 * np.arange(n_draws) - n_draws + 1) / (n_draws * (n_draws - 1))
-    lower, upper = forecast[:, round(0.025 * n_draws)], forecast[:, -1 - round(0.025 * n_draws)]
+    rank = round(0.025 * (n_draws + 1))  # a new value falls below the rank-th draw with the chance rank / (n + 1)
+    lower = forecast[:, rank - 1]
+    upper = forecast[:, -rank]
     rounding = 1e-9 * abs(observed).max(initial=1.0)  # a mean score is summed in more than one order
     outside = (forecast < ends[0] - rounding) | (forecast > ends[1] + rounding)
     return {
-        "squared_error": (forecast.mean(1) - observed) ** 2,
+        "squared_error": (forecast.mean(1) - observed) ** 2 - forecast.var(1, ddof=1) / n_draws,
         "crps": abs(forecast - observed[:, None]).mean(1) - half_mean_gap,
         "coverage": (lower - rounding <= observed) & (observed <= upper + rounding),
         "width": upper - lower,

@@ -1,5 +1,7 @@
 """Each visit's total: as observed, and as a fit predicts it from the person's earlier visits."""
 
+from operator import itemgetter
+
 import jax
 import numpy as np
 
@@ -9,7 +11,7 @@ from longirt.integration.prior.generate import responses_at
 from longirt.model.predictor import Data
 from longirt.results.core.fitted import Fitted
 
-_PARAMETER_DRAWS, _LATENT_DRAWS = 20, 20
+_PARAMETER_DRAWS = 20
 
 
 def observed_totals(fit: Fitted) -> np.ndarray:
@@ -28,18 +30,18 @@ def scale_range(fit: Fitted) -> tuple[float, float] | None:
     return lowest, highest
 
 
-def forecast_totals(fit: Fitted, data: Data, visit_order: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def forecast_totals(
+    fit: Fitted, data: Data, visit_order: np.ndarray, n_draws: int, rng: np.random.Generator
+) -> np.ndarray:
     """Draws [row, draw], mixed over a posterior's parameters, or at the maximum of a likelihood."""
-    structure, estimate = fit.structure, fit.estimate
-    if fit.method == "nuts":
-        sources = [(estimate.draws.take(draw), 1) for draw in fit.some_draws(_PARAMETER_DRAWS)]
-    else:
-        sources = [(estimate.point, _PARAMETER_DRAWS)]
+    estimate = fit.estimate
+    is_posterior = fit.method == "nuts"
+    sources = list(map(estimate.draws.take, fit.some_draws(_PARAMETER_DRAWS))) if is_posterior else [estimate.point]
+    n_each = n_draws // len(sources)
     columns = []
-    for parameters, share in sources:
-        drawn = draw_given_earlier(structure, parameters, data, visit_order, share * _LATENT_DRAWS, rng)
-        for draw in range(share * _LATENT_DRAWS):
-            at = jax.tree.map(lambda values, draw=draw: values[:, draw], drawn)
-            responses = responses_at(structure, parameters, data, at, rng)
-            columns.append(fit.outcome.totals(responses))
+    for parameters in sources:
+        drawn = draw_given_earlier(fit.structure, parameters, data, visit_order, n_each, rng)
+        for draw in range(n_each):
+            at = jax.tree.map(itemgetter((slice(None), draw)), drawn)
+            columns.append(fit.outcome.totals(responses_at(fit.structure, parameters, data, at, rng)))
     return np.column_stack(columns)

@@ -35,7 +35,8 @@ def likelihood_table(fits: Fits) -> pd.DataFrame:
         row |= {"against": "", "chi_square": np.nan, "df": np.nan, "p_value": np.nan, "test": "", "warning": ""}
         even = [other for other in fits if _adds_heterogeneity(fits[other], fit, models[other], models[name])]
         if even:
-            chi_square, df = 2 * (fit.loglik - fits[even[0]].loglik), size - fits[even[0]].estimate.n_parameters
+            chi_square = 2 * (fit.loglik - fits[even[0]].loglik)
+            df = size - fits[even[0]].estimate.n_parameters
             row |= {"against": even[0], **_test(chi_square, df, 0), "test": "chi-square, conservative"}
         elif nested := [other for other in fits if is_nested(models[other], models[name])]:
             small = max(nested, key=lambda other: (models[other].n_parameters, plain[other].loglik))

@@ -53,7 +53,8 @@ def _doubts(persons: pd.DataFrame, unit: str) -> str:
 
 
 def _row(persons: pd.DataFrame, best: pd.DataFrame) -> dict[str, float | str]:
-    total, apart = persons.sum(), pd.DataFrame(persons.to_numpy() - best.to_numpy(), columns=persons.columns)
+    total = persons.sum()
+    apart = pd.DataFrame(persons.to_numpy() - best.to_numpy(), columns=persons.columns)
     return {
         "elpd_loo": total["elpd_loo"],
         "se": standard_error(persons["elpd_loo"].to_numpy()),
@@ -97,7 +98,8 @@ def _in_blocks(fit: Fitted, data: Data, draws: np.ndarray, unit: str) -> pd.Data
 def _estimates(units: Pointwise, no_tail: float) -> _Estimates:
     n_draws = len(units.held_out)
     log_weight, pareto_k = _smoothed(units.held_out, no_tail)
-    elpd, within = logsumexp(units.held_out + log_weight, axis=0), logsumexp(units.log_mean, axis=0) - np.log(n_draws)
+    elpd = logsumexp(units.held_out + log_weight, axis=0)
+    within = logsumexp(units.log_mean, axis=0) - np.log(n_draws)
     p_waic = units.mean_log.var(0, ddof=1) + units.variance_log.mean(0)
     too_high = pareto_k > min(1 - 1 / np.log10(n_draws), _MAX_PARETO_K)  # Vehtari et al. 2024
     summed = (elpd, within - p_waic, within - elpd, units.mean_log.mean(0), too_high)
@@ -110,7 +112,8 @@ def _smoothed(loglik: np.ndarray, no_tail: float) -> tuple[np.ndarray, np.ndarra
     from arviz_stats.base import array_stats
 
     has_tail = np.quantile(loglik, 0.05, axis=0) - loglik.min(0) > no_tail
-    log_weight, pareto_k = log_softmax(-loglik, axis=0), np.zeros(len(has_tail))
+    log_weight = log_softmax(-loglik, axis=0)
+    pareto_k = np.zeros(len(has_tail))
     if has_tail.any():
         with np.errstate(all="ignore"):  # one draw can outweigh all others by more than a float holds
             smoothed, pareto_k[has_tail] = array_stats.psislw(loglik[:, has_tail].T, axis=-1)  # it negates its input

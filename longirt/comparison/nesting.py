@@ -40,7 +40,8 @@ def _parts(model: Model) -> list[Model]:
 
 def _traits_nested(small: Model, large: Model) -> bool:
     """Trait by trait, or where the large model splits the small one's traits and is otherwise the same."""
-    ours, theirs = _parts(small), _parts(large)
+    ours = _parts(small)
+    theirs = _parts(large)
     inner, outer = ([set(part.design.recipe.items) for part in parts] for parts in (ours, theirs))
     if inner == outer:
         return all(map(_is_contained, ours, theirs))
@@ -63,7 +64,8 @@ def added_variances(small: Model, large: Model) -> int:
     Person effects that absorb the visit's variance leave the covariance of full rank, which is no boundary.
     """
     if isinstance(large, JointModel):  # one trait in place of two holds a correlation at 1
-        ours, theirs = _parts(small), _parts(large)
+        ours = _parts(small)
+        theirs = _parts(large)
         return 2 if len(ours) < len(theirs) else sum(map(added_variances, ours, theirs))
     absorbs = _has_visit_variance(small) and not _has_visit_variance(large)
     persons = 0 if absorbs else large.data.person_design.shape[1] - small.data.person_design.shape[1]
@@ -74,7 +76,8 @@ def added_variances(small: Model, large: Model) -> int:
 
 def _terms_within(model: Model) -> set[tuple]:
     """Those that a model without them holds at a boundary."""
-    recipe, parsed = model.design.recipe, model.design.recipe.parsed
+    recipe = model.design.recipe
+    parsed = model.design.recipe.parsed
     terms: set[tuple] = {("period", frozenset(key)) for key in recipe.periods}
     terms |= {("testlet", frozenset(members)) for members in named_testlets(model.options.testlets).values()}
     if parsed.serial:
@@ -89,7 +92,9 @@ def _has_visit_variance(model: Model) -> bool:
 
 
 def _items_nested(small: Model, large: Model) -> bool:
-    inner, outer, items = small.specification.structure, large.specification.structure, small.items
+    inner = small.specification.structure
+    outer = large.specification.structure
+    items = small.items
     plain = not small.design.recipe.item_terms
     inner_family, outer_family = (replace(structure.family, n_slope_terms=0) for structure in (inner, outer))
     if inner_family != outer_family and not (plain and outer_family.contains(inner_family)):
@@ -121,8 +126,10 @@ def _anchors(model: Model) -> set[tuple[float, ...]]:
 
 def _regressions(model: Model) -> Iterator[np.ndarray]:
     """The columns of the trait, the scales, the serial term and each item's own effects, in the table's order."""
-    recipe, rows = model.design.recipe, model.design.used
-    data, ones = model.specification.data(rows), np.ones((len(rows), 1))
+    recipe = model.design.recipe
+    rows = model.design.used
+    data = model.specification.data(rows)
+    ones = np.ones((len(rows), 1))
     fixed = data.item_design if model.specification.structure.effects_on_offset else data.fixed
     yield fixed if model.specification.has_intercept else np.hstack([ones, fixed])
     yield data.scale_design
@@ -142,7 +149,8 @@ def _covariances_nested(small: Model, large: Model) -> bool:
 
 def _quadratic_forms(model: Model, probes: np.ndarray) -> np.ndarray:
     """[probe, variance or covariance]"""
-    recipe, data = model.design.recipe, model.specification.data(model.design.used)
+    recipe = model.design.recipe
+    data = model.specification.data(model.design.used)
     every_row = np.arange(len(probes))
     terms = [(data.person, data.person_design[:, list(block)]) for block in recipe.person_blocks]
     blocks = map(list, recipe.group_blocks)

@@ -45,7 +45,9 @@ def require_same_likelihood(fits: Fits) -> None:
 
 def require_same_score(names: str, first: Fitted, other: Fitted) -> None:
     if first.recipe.score != other.recipe.score and len(first.recipe.items) > 1 < len(other.recipe.items):
-        raise LongirtError(f"{names} are on different scales, the items' sum and their mean. Refit with one score=.")
+        raise LongirtError(
+            f"{names} are on different scales, such as the items' sum and their mean. Refit with one score=."
+        )
 
 
 def require_same_persons(names: str, first: np.ndarray, other: np.ndarray) -> None:
@@ -57,7 +59,8 @@ def require_same_persons(names: str, first: np.ndarray, other: np.ndarray) -> No
 
 
 def _require_same_responses(names: str, first: Fitted, other: Fitted) -> None:
-    rows, other_rows = first.design.used, other.design.used
+    rows = first.design.used
+    other_rows = other.design.used
     if len(rows) != len(other_rows):
         raise LongirtError(f"{names} were fitted to different rows, {len(rows):,} and {len(other_rows):,}. {SAME_ROWS}")
     ours, theirs = (fit.specification.data(fit.design.used) for fit in (first, other))
