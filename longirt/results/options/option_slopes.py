@@ -71,7 +71,8 @@ def _centred(slopes: np.ndarray) -> np.ndarray:
 
 def trait_slopes(fit: Fitted, draws: Parameters) -> np.ndarray:
     """[draw, item, category]: how fast each log-probability rises with the trait, up to a constant for each item."""
-    specification, n_categories = fit.specification, max(fit.outcome.item_coding().n_categories)
+    specification = fit.specification
+    n_categories = max(fit.outcome.item_coding().n_categories)
     average_row = np.zeros((2, specification.scaling.item.shape[1]))
     return np.asarray(_compiled_rise(specification.structure.family, n_categories, draws.item, average_row))
 

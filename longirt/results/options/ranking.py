@@ -39,7 +39,8 @@ def rank_options(fit: Fitted, *, by: str = "option", rule: str = "probability") 
 
 
 def ranking_table(fit: Fitted, items: dict[str, Ranked], rule: str = "probability") -> pd.DataFrame:
-    coding, tables = fit.outcome.item_coding(), []
+    coding = fit.outcome.item_coding()
+    tables = []
     for number, (name, ranked) in enumerate(items.items()):
         # Differences within a draw: a rare option's noise moves all centred slopes together, and cancels here.
         beats = np.array([(column[:, None] > ranked.draws).mean(0) for column in ranked.draws.T])
@@ -79,11 +80,13 @@ def _key_verdict(ranked: Ranked, beats: np.ndarray) -> dict[str, float | bool]:
 
 def _hedges_g(draws: np.ndarray) -> np.ndarray:
     """Between neighbours, with the draws as two samples of equal size."""
-    variance, small_sample = draws.var(0, ddof=1), 1 - 3 / (8 * len(draws) - 9)
+    variance = draws.var(0, ddof=1)
+    small_sample = 1 - 3 / (8 * len(draws) - 9)
     return -np.diff(draws.mean(0)) / np.sqrt((variance[:-1] + variance[1:]) / 2) * small_sample
 
 
 def _line(rows: pd.DataFrame, rule: str) -> str:
     column, cuts = _RULES[rule]
-    signs, (first, *rest) = _SIGNS[np.digitize(rows[column].iloc[:-1], cuts)], rows["option"]
+    signs = _SIGNS[np.digitize(rows[column].iloc[:-1], cuts)]
+    first, *rest = rows["option"]
     return " ".join([first, *(f"{sign} {label}" for sign, label in zip(signs, rest, strict=True))])

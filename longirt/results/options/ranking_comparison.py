@@ -49,7 +49,8 @@ def compare_rankings(fit: Fitted, other: Fitted, *, by: str = "pair") -> pd.Data
     require_choice("by", by, ("pair", "item"))
     if not isinstance(other, Fitted):
         raise LongirtError(f"compare_rankings needs a second fit, not a {type(other).__name__}.")
-    ours, theirs = ranked_items(fit), ranked_items(other)
+    ours = ranked_items(fit)
+    theirs = ranked_items(other)
     pairs = _shared_pairs(ours, theirs)
     table = pairs.assign(**_differences(_pair_gaps(fit, ours, pairs), _pair_gaps(other, theirs, pairs)))
     if by == "pair":
@@ -91,7 +92,8 @@ def _gaps(fit: Fitted, estimate: np.ndarray, draws: np.ndarray) -> _Gaps:
 
 def _differences(ours: _Gaps, theirs: _Gaps) -> dict[str, np.ndarray]:
     other_gap, se = _linked(ours, theirs)
-    difference, half_width = ours.estimate - other_gap, ndtri(1 - _ALPHA / 2) * se
+    difference = ours.estimate - other_gap
+    half_width = ndtri(1 - _ALPHA / 2) * se
     p_adjusted = holm(2 * ndtr(-np.abs(difference) / se))
     return {
         "gap": ours.estimate,
@@ -115,7 +117,9 @@ def _linked(ours: _Gaps, theirs: _Gaps) -> tuple[np.ndarray, np.ndarray]:
         warnings.warn(message, LongirtWarning, stacklevel=4)
     weight = (ours.estimate + direction * theirs.estimate) * precision
     for _ in range(4):
-        here, there, unit = ours.relative(weight), theirs.relative(weight), ours.estimate @ weight
+        here = ours.relative(weight)
+        there = theirs.relative(weight)
+        unit = ours.estimate @ weight
         se = np.sqrt(here.variance + there.variance)
         z = np.abs(here.estimate - there.estimate) / se
         weight = (ours.estimate + direction * theirs.estimate) * precision * (z <= max(_OUTLYING, np.quantile(z, 0.7)))

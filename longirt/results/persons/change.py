@@ -54,7 +54,8 @@ def change(
         times; a row without responses is enough.
     """
     pairs = visit_pairs(fit, between, amount, of, new)
-    values, persons = answer_values(fit, of), Persons(fit.structure, pairs.data)
+    values = answer_values(fit, of)
+    persons = Persons(fit.structure, pairs.data)
     (found,) = over_draws(fit, lambda draw: [changes(persons, draw, values, LEVEL)], cost=1 if values is None else 3)
     return pairs.table(found, amount, trait_scale(fit, of)[1], confidence)
 
@@ -82,7 +83,8 @@ def visit_pairs(fit: Fitted, between: Sequence[Any] | None, amount: float, of: s
     fit.recipe.require("time")
     fit.recipe.require("person")
     design = fit.design_for(new)
-    frame, person = design.frame.iloc[design.position], design.rows.person
+    frame = design.frame.iloc[design.position]
+    person = design.rows.person
     start, end = _first_and_last(fit, frame, design) if between is None else _visits_at(fit, frame, design, between)
     others = np.setdiff1d(np.flatnonzero(np.isin(person, person[start])), np.r_[start, end])
     return VisitPairs(design, start, end, fit.specification.data(design.rows.take(np.r_[start, end, others])))
@@ -101,7 +103,8 @@ def _first_and_last(fit: Fitted, frame: pd.DataFrame, design: Design) -> tuple[n
 
 
 def _visits_at(fit: Fitted, frame: pd.DataFrame, design: Design, between: Any) -> tuple[np.ndarray, np.ndarray]:
-    time, person = fit.recipe.time, design.rows.person
+    time = fit.recipe.time
+    person = design.rows.person
     times = checked_grid(fit, pd.DataFrame({time: limited(between, MAX_SETTINGS, "between=")}))[time]
     if len(times) != 2 or not times.is_unique:
         raise LongirtError(f"between= takes two different values of {time!r}, such as (0, 12), not [{listed(times)}].")

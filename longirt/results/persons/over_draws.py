@@ -11,7 +11,10 @@ from longirt.results.core.fitted import Fitted, central
 from longirt.results.core.uncertainty import CONFIDENCE, tails
 
 _WORK = 300_000  # responses times parameter draws; the more data, the less the parameters' uncertainty matters
-_MIN_DRAWS, _MAX_DRAWS = 4, 128
+_MIN_DRAWS = 4
+_MAX_DRAWS = 128
+_LARGE = 500_000  # responses; from here one draw is tried first
+_NEGLIGIBLE = 0.02  # of every posterior variance: if that draw adds no more, others would not change an SE by much
 _SCALE_COST = 8  # persons' scales are one more dimension to integrate
 LEVEL = 1  # of the integration rule
 
@@ -25,18 +28,38 @@ def moment_columns(
 
 def over_draws(fit: Fitted, given: Callable[[Parameters], Sequence[Any]], cost: float = 1.0) -> list[Any]:
     """Moments (or None) given the parameters, mixed over some draws: the fewer, the higher the relative `cost`."""
+    draws = fit.estimate.draws
+    is_maximum = fit.estimate.loglik is not None
+    centre = given(fit.estimate.point if is_maximum else central(fit))
+    if fit.sizes.responses >= _LARGE:
+        moved = given(draws.take(0))
+        if all(_is_near(one, other) for one, other in zip(centre, moved, strict=True) if one is not None):
+            return _each(_with_shift, centre, moved)
 
-    def mixed(draws: np.ndarray) -> list[Any]:  # by halves, so that few results are held at once
-        if len(draws) == 1:
-            return list(given(fit.estimate.draws.take(draws[0])))
-        return [pair[0] and mixture(list(pair)) for pair in zip(*map(mixed, np.split(draws, 2)), strict=True)]
+    def mixed(places: np.ndarray) -> list[Any]:  # by halves, so that few results are held at once
+        if len(places) == 1:
+            return list(given(draws.take(places[0])))
+        return _each(lambda *halves: mixture(list(halves)), *map(mixed, np.split(places, 2)))
 
     cost *= _SCALE_COST if fit.structure.has_scale else 1
     affordable = np.clip(_WORK / cost / fit.sizes.responses, _MIN_DRAWS, min(_MAX_DRAWS, fit.n_draws))
-    chosen, draws = fit.some_draws(2 ** int(np.log2(affordable))), fit.estimate.draws
+    chosen = fit.some_draws(2 ** int(np.log2(affordable)))
     found = mixed(chosen)
-    if fit.estimate.loglik is not None:  # as other software does, centre on the value at the maximum
-        return [part and part._replace(mean=at.mean) for part, at in zip(found, given(fit.estimate.point), strict=True)]
+    if is_maximum:  # as other software does, centre on the value at the maximum
+        return _each(lambda part, at: part._replace(mean=at.mean), found, centre)
     # The chosen draws are off centre by a known amount, and taking it out leaves little Monte Carlo error.
-    parts = zip(found, given(central(fit)), given(mean_draw(draws.take(chosen))), strict=True)
-    return [part and part._replace(mean=part.mean + whole.mean - few.mean) for part, whole, few in parts]
+    own_centre = given(mean_draw(draws.take(chosen)))
+    return _each(lambda part, at, own: part._replace(mean=part.mean + at.mean - own.mean), found, centre, own_centre)
+
+
+def _each(function: Callable[..., Moments], *results: Sequence[Any]) -> list[Any]:
+    """Applied to the results' parts in turn. A part that is None stays so."""
+    return [None if parts[0] is None else function(*parts) for parts in zip(*results, strict=True)]
+
+
+def _is_near(centre: Moments, moved: Moments) -> bool:
+    return not ((moved.mean - centre.mean) ** 2 > _NEGLIGIBLE * centre.variance).any()
+
+
+def _with_shift(centre: Moments, moved: Moments) -> Moments:
+    return centre._replace(variance=centre.variance + (moved.mean - centre.mean) ** 2)

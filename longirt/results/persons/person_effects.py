@@ -26,7 +26,8 @@ def person_effects(fit: Fitted, *, confidence: float = CONFIDENCE) -> pd.DataFra
     effect. `deviation` and `deviation_se` are the random effect alone, as lme4's `ranef` gives it. A person who never
     answered gets NaN. `confidence` is the interval's level.
     """
-    predicted, persons = FixedPart(fit), Persons(fit.structure, fit.specification.data(fit.design.rows))
+    predicted = FixedPart(fit)
+    persons = Persons(fit.structure, fit.specification.data(fit.design.rows))
 
     def given(draw: Parameters) -> list[Moments]:
         deviation = persons.effects(draw, predicted.factors(draw), LEVEL)
@@ -52,7 +53,8 @@ class FixedPart:
     """The trajectory that each person's covariates predict, as the nearest intercept and slope."""
 
     def __init__(self, fit: Fitted) -> None:
-        recipe, rows = fit.recipe, fit.design.rows
+        recipe = fit.recipe
+        rows = fit.design.rows
         if not recipe.person_names:
             raise LongirtError(
                 "The formula has no person effects. Add a term such as (1 + week | id), or use traits()."
@@ -68,9 +70,11 @@ class FixedPart:
                 f"Nobody answered in {recipe.study.empty_cells_in_words}, so the fit has no whole trajectory for those "
                 "persons. traits() gives their other visits."
             )
-        data, row = persons.data, persons.row
+        data = persons.data
+        row = persons.row
         site = fit.specification.data(rows.take(np.unique(rows.person, return_index=True)[1])).group_level
-        self.structure, self.n_points = fit.structure, n_points
+        self.structure = fit.structure
+        self.n_points = n_points
         self.data = data.take(np.broadcast_to(row, (n_points, len(site))).ravel())
         self.data = self.data._replace(group_level=np.tile(site, (n_points, 1)), person=0 * self.data.person)
         self.projection = fit.specification.scaling.person @ np.linalg.pinv(data.person_design[row[:, 0]])

@@ -47,9 +47,8 @@ def erratic(fit: Fitted, quantile: float = 0.9, new: Any = None) -> pd.DataFrame
     table = id_columns(design)
     require_free_names(table, ["probability", "reliability"])
     table = table.assign(probability=probability, reliability=reliability)
-    table.index = design.person_ids.set_names(
-        [None] * design.person_ids.nlevels
-    )  # a name would clash with the column's
+    unnamed = [None] * design.person_ids.nlevels  # a name would clash with the column's
+    table.index = design.person_ids.set_names(unnamed)
     if (message := too_unreliable(reliability)) is None:
         return table
     warnings.warn(message, LongirtWarning, stacklevel=2)
@@ -71,7 +70,8 @@ def _probability(population: np.ndarray, quantile: float, parameters: Parameters
     """`population` is the scale's design [person, scale term]."""
     from scipy.optimize import brentq  # slow to import, and no fit needs it
 
-    means, sd = population @ parameters.scale_coef, max(abs(parameters.scale_sd), _TINY)
+    means = population @ parameters.scale_coef
+    sd = max(abs(parameters.scale_sd), _TINY)
     cut = brentq(lambda at: ndtr((at - means) / sd).mean() - quantile, means.min() - 40 * sd, means.max() + 40 * sd)
     return _SkewNormal.matching(log_scale).chance_above(cut)
 

@@ -66,7 +66,8 @@ def add_answers(table: pd.DataFrame, design: Design) -> None:
 
 def _observed_totals(design: Design) -> np.ndarray:
     """[row of the table]: NaN where items have no total, or where a whole visit or arm lacks an item."""
-    recipe, totals = design.recipe, np.full(len(design.frame), np.nan)
+    recipe = design.recipe
+    totals = np.full(len(design.frame), np.nan)
     if recipe.outcome.has_totals:
         frame = design.frame.iloc[design.position]
         response, observed = recipe.outcome.modelled(design.rows.codes, design.rows.score)

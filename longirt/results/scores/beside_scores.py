@@ -71,7 +71,8 @@ def _own(fit: Fitted) -> tuple[Fitted, Fitted]:
     return fit, fit
 
 
-_AT_RANDOM, _COMPLETELY = "at random", "completely at random"
+_AT_RANDOM = "at random"
+_COMPLETELY = "completely at random"
 ANALYSES = {
     "items": _Analysis(lambda asked, _: _own(asked.fit), _AT_RANDOM),
     "mixed": _Analysis(lambda asked, _: _own(asked.mixed), _AT_RANDOM),
@@ -181,7 +182,8 @@ def _or_reason(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _numbers(question: _Question, analysis: _Analysis, model: Fitted, labels: pd.DataFrame) -> dict[str, Any]:
-    recipe, settings = question.fit.recipe, labels.iloc[:, :-2]
+    recipe = question.fit.recipe
+    settings = labels.iloc[:, :-2]
     at = {name: settings[name].unique() for name in settings if not (analysis.by_visit and name == recipe.time)}
     # Adjusted for baseline, a difference in change is the difference itself.
     change = question.change and not analysis.of_change

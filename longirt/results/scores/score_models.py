@@ -54,7 +54,8 @@ def protocol_mmrm(fit: Fitted, variable: str) -> Fitted:
     After baseline=False the table is taken to be in that form already. Where the unstructured covariance cannot be
     fitted, it falls back on compound symmetry with errors clustered by person, and its estimate is `robust`.
     """
-    recipe, study = fit.recipe, fit.recipe.study
+    recipe = fit.recipe
+    study = fit.recipe.study
     if variable == (time := repeated_time(fit)):
         raise LongirtError("It compares groups at each visit, not visits.")
     frame, totals, person = _by_planned_visit(fit)
@@ -64,7 +65,9 @@ def protocol_mmrm(fit: Fitted, variable: str) -> Fitted:
         before = pd.Series(totals[after == 0], person[after == 0]).reindex(person).to_numpy()
         used = (after > 0) & np.isfinite(before)
         name = _unused("baseline", frame)
-        frame, totals, person = frame.assign(**{name: before})[used], (totals - before)[used], person[used]
+        frame = frame.assign(**{name: before})[used]
+        totals = (totals - before)[used]
+        person = person[used]
         if frame[name].nunique() > 1:
             terms.append(f"{_baseline_covariate(fit, frame, name, _rewritten(fit, None))} * {_visit(fit)}")
     if frame[time].nunique() < 2:
@@ -94,7 +97,9 @@ def _with_kenward_roger(fit: Fitted) -> Fitted:
 
 def _by_planned_visit(fit: Fitted) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
     """One scored row for each person and planned visit, with its total and its person."""
-    recipe, frame, totals = fit.recipe, enrolled(fit), _totals(fit, fit.recipe.score)
+    recipe = fit.recipe
+    frame = enrolled(fit)
+    totals = _totals(fit, fit.recipe.score)
     time = repeated_time(fit)
     rows = _at_visits(fit, np.isfinite(totals), recipe.require("visits"))
     frame = frame.assign(**{time: recipe.study.planned(frame[time]).array})
@@ -107,7 +112,8 @@ def _visit(fit: Fitted) -> str:
 
 def _by_visit(fit: Fitted, variable: str) -> list[str]:
     """An MMRM's terms, apart from the person's."""
-    recipe, visit = fit.recipe, _visit(fit)
+    recipe = fit.recipe
+    visit = _visit(fit)
     terms = [f"{visit} * ({' + '.join(own_factors(fit, variable))})" if variable != recipe.time else visit]
     terms += _rewritten(fit, visit)
     return terms + [_random(term) for term in recipe.parsed.random if not set(recipe.person_key) <= set(term.key)]
@@ -126,7 +132,8 @@ def _at_visits(fit: Fitted, scored: np.ndarray, visits: Sequence[Any]) -> np.nda
     """The places of the scored rows that stand for each person at these visits."""
     if len(visits) > FEW_VALUES:
         raise LongirtError(f"It needs at most {FEW_VALUES} planned visits, and there are {len(visits)}.")
-    frame, person = enrolled(fit)[scored], fit.design.rows.person[scored]
+    frame = enrolled(fit)[scored]
+    person = fit.design.rows.person[scored]
     return np.flatnonzero(scored)[np.sort(np.concatenate([rows_at_visit(fit, frame, person, at) for at in visits]))]
 
 
@@ -144,7 +151,8 @@ def _well_attended(time: pd.Series, person: np.ndarray) -> list[Any]:
     codes, values = pd.factorize(time, sort=True)
     attended = np.zeros((person.max() + 1, len(values)))
     attended[person, codes] = 1
-    shared, kept = attended.T @ attended, list(range(len(values)))
+    shared = attended.T @ attended
+    kept = list(range(len(values)))
     while sparse := [visit for visit in kept if shared[visit, kept].min() <= len(kept) + 1]:
         kept.remove(min(sparse, key=lambda visit: shared[visit, visit]))
     if len(kept) < 2:
@@ -157,8 +165,11 @@ def ancova(fit: Fitted, variable: str, visit: Any) -> Fitted:
 
     After baseline=False it is on those terms alone.
     """
-    recipe, frame, person = fit.recipe, enrolled(fit), fit.design.rows.person
-    study, totals = recipe.study, _totals(fit, recipe.score)
+    recipe = fit.recipe
+    frame = enrolled(fit)
+    person = fit.design.rows.person
+    study = recipe.study
+    totals = _totals(fit, recipe.score)
     if study.numeric_time and visit not in study.require("visits"):
         raise LongirtError(f"It needs one of the planned visits: {listed(study.require('visits'))}.")
     now = np.isin(np.arange(len(frame)), _at_visits(fit, np.isfinite(totals), [visit]))
@@ -180,15 +191,21 @@ def ancova(fit: Fitted, variable: str, visit: Any) -> Fitted:
     return _reml(fit, frame, totals[now], " + ".join(terms))
 
 
-def repeated_time(fit: Fitted) -> str:
-    """The column of time. Refuses where persons have one visit each."""
+def require_repeated_visits(fit: Fitted) -> None:
     if fit.sizes.rows == fit.sizes.persons:
         raise LongirtError("It needs repeated visits, and each person has one.")
+
+
+def repeated_time(fit: Fitted) -> str:
+    """The column of time."""
+    require_repeated_visits(fit)
     return fit.recipe.require("time")
 
 
 def _totals(fit: Fitted, score: str) -> np.ndarray:
-    study, frame, outcome = fit.recipe.study, enrolled(fit), replace(fit.outcome, score=score)
+    study = fit.recipe.study
+    frame = enrolled(fit)
+    outcome = replace(fit.outcome, score=score)
     if study.arm is not None:
         outcome.row_totals(fit.design.rows, frame[study.arm].to_numpy())  # refuses arms with different forms
     return outcome.row_totals(fit.design.rows, study.planned(frame[study.time]).to_numpy() if study.time else None)
@@ -197,7 +214,8 @@ def _totals(fit: Fitted, score: str) -> np.ndarray:
 def _reml(
     fit: Fitted, frame: pd.DataFrame, totals: np.ndarray, terms: str, robust: bool = False, **roles: Any
 ) -> Fitted:
-    name, options = _unused("total", frame), Options(model="score", **roles, **fit.recipe.survey)
+    name = _unused("total", frame)
+    options = Options(model="score", **roles, **fit.recipe.survey)
     design = checked_design(f"{name} ~ {terms}", frame.assign(**{name: totals}), options, refit=True)
     fitted = fit_model(build_model(design, options, bayesian=False), "reml", robust=robust)
     if not fitted.estimate.converged:

@@ -12,6 +12,7 @@ from longirt.errors import LongirtError
 from longirt.formula.rows import Rows
 from longirt.model.scaling import constrained_basis
 from longirt.results.core.fitted import Fitted
+from longirt.results.scores.score_models import require_repeated_visits
 
 Method = Callable[[Fitted, Rows, pd.Series, pd.DataFrame], Any]
 
@@ -34,7 +35,8 @@ def refitted(ours: Fitted, method: Method) -> tuple[Fitted, Any]:
     except (ValueError, ArithmeticError) as error:
         raise LongirtError(f"statsmodels finds no standard errors here ({error}).") from error
     to_ours = np.linalg.inv(ours.specification.scaling.fixed[free])
-    coef, df = np.asarray(result.params)[: len(free)], result.df_resid if result.use_t else np.inf
+    coef = np.asarray(result.params)[: len(free)]
+    df = result.df_resid if result.use_t else np.inf
     return _with_coefficients(ours, to_ours @ coef, to_ours @ root, df), result
 
 
@@ -51,13 +53,15 @@ def mixedlm(ours: Fitted, rows: Rows, score: pd.Series, columns: pd.DataFrame) -
     """`MixedLM` by REML from our maximum. From its own start it can stop far short and still report convergence."""
     from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams
 
-    recipe, point = ours.recipe, ours.estimate.point
+    recipe = ours.recipe
+    point = ours.estimate.point
     if recipe.groups or not ours.structure.is_plain or not recipe.person_names or not ours.specification.has_residual:
         raise LongirtError(
             "It is run for effects of persons alone, beside a residual. The row 'mixed' has this formula."
         )
     relative = point.person_factor / point.item[0, 0]
-    mapping, within = ours.specification.scaling.person, np.zeros(relative.shape)
+    mapping = ours.specification.scaling.person
+    within = np.zeros(relative.shape)
     for block in recipe.person_blocks:
         within[np.ix_(block, block)] = 1
     covariance = mapping @ (relative @ relative.T + 1e-8 * np.eye(len(relative))) @ mapping.T  # off any boundary
@@ -81,8 +85,7 @@ def gee(ours: Fitted, rows: Rows, score: pd.Series, columns: pd.DataFrame) -> An
     from statsmodels.genmod.cov_struct import Exchangeable
     from statsmodels.genmod.generalized_estimating_equations import GEE
 
-    if ours.sizes.rows == ours.sizes.persons:
-        raise LongirtError("It needs repeated visits, and each person has one.")
+    require_repeated_visits(ours)
     # Its stopping rule is on the score equations, which are in the data's units.
     tolerance = 1e-7 * np.abs(columns.to_numpy()).max() * max(score.std(), 1 / score.std())
     result = GEE(score, columns, rows.person, cov_struct=Exchangeable()).fit(ctol=tolerance)

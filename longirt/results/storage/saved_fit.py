@@ -86,7 +86,8 @@ def _without_traits_own(fit: Fitted) -> Options:
 
 
 def _packed(fit: Fitted) -> tuple[dict[str, Any], dict[str, Arrays]]:
-    specification, estimate = fit.specification, fit.estimate
+    specification = fit.specification
+    estimate = fit.estimate
     record: dict[str, Any] = {
         "recipe": fit.recipe.to_dict(),
         "options": options_to_json(_without_traits_own(fit), fit.recipe.coding),

@@ -53,7 +53,9 @@ def _pack(values: pd.Series | pd.Index) -> tuple[dict[str, Any] | None, np.ndarr
         return None, values.to_numpy()
     ordered = None
     if isinstance(values.dtype, pd.CategoricalDtype):
-        codes, labels, ordered = values.array.codes, values.dtype.categories, bool(values.dtype.ordered)
+        codes = values.array.codes
+        labels = values.dtype.categories
+        ordered = bool(values.dtype.ordered)
     else:
         codes, labels = pd.factorize(values)
     return {"labels": list(map(plain, labels)), "dtype": str(labels.dtype), "ordered": ordered}, codes

@@ -114,7 +114,8 @@ def _from_one_refit(
     designs = {name: (own.fit.design, own.fit.options) for name, own in found.items()}
     model = joint_model(formula, fit.options, designs, bayesian=fit.method == "nuts")
     fit = fit_model(model, fit.method, robust=fit.estimate.robust)
-    again, options = {}, {**options, "by": first.by}
+    again = {}
+    options = {**options, "by": first.by}
     for name, part in fit.subscales.items():
         own = compared_in_draws(part, variable, at, **options)
         again[name] = own._replace(table=own.table.assign(note=found[name].table["note"]))

@@ -14,7 +14,8 @@ TRAIT = "trait"
 def together(by_trait: Mapping[str, Any]) -> Any:
     """Tables gain a column `trait`, and sentences the trait's name. Other results are joined field by field."""
     by_trait = {name: value for name, value in by_trait.items() if value is not None}
-    first, values = next(iter(by_trait.values()), None), by_trait.values()
+    first = next(iter(by_trait.values()), None)
+    values = by_trait.values()
     if isinstance(first, pd.DataFrame):
         return _stacked(by_trait)
     if is_dataclass(first) and not isinstance(first, type):
