@@ -1,11 +1,18 @@
-"""Small simulated data sets, one per model, that tests share so that they share compiled code too."""
+"""The list of models, and a small simulated data set for each, which tests share so that they share compiled code."""
 
 import warnings
 from functools import cache
 
 import numpy as np
+import pytest
 
 import longirt
+from longirt.model import named
+
+# Every battery runs over one of these, so a new model is tested everywhere once it has a truth below.
+MODELS = list(named.MODELS)
+ITEM_MODELS = [name for name in MODELS if not named.MODELS[name].family.is_normal]
+LIKE_GRADED = ("partial-credit", "nominal", "nested-logit")  # the same predictor, with another family
 
 FORMULA = "q1:q5 ~ week * arm + (1 + week | id)"
 GROWTH = {"coef": {"week": -0.08, "week:arm[T.drug]": -0.06}, "person_sd": [0.8, 0.08], "person_corr": -0.2}
@@ -35,6 +42,12 @@ TRUTH = {
 }
 
 
+def every(cases, *, study=()):
+    """All `cases` as a test's parameters. Those in `study` take long, and others in CI run the same code."""
+    assert set(study) < set(cases)
+    return [pytest.param(case, marks=[pytest.mark.study] * (case in study)) for case in cases]
+
+
 @cache
 def trial(model="graded", persons=120, seed=1):
     """Two arms at weeks 0, 4 and 8, with 5 items. Scores are the totals of the graded items. Do not modify it."""
@@ -55,3 +68,16 @@ def fitted(model="graded", method="ml"):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", longirt.LongirtWarning)  # the tests of diagnostics judge those
         return longirt.fit(FORMULA, trial(model), method=method, progress=False, **options(model))
+
+
+# A sampler's runs, as keywords of `fit`: a short one for CI, and the default, which goes on until it has converged.
+RUNS = [pytest.param({"draws": 150}, id="short"), pytest.param({}, id="default", marks=pytest.mark.study)]
+
+
+def sampled(formula, data, **keywords):
+    """A posterior whose chains agree. A short run is not asked for the default's effective sample size."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "NOT CONVERGED")
+        fit = longirt.fit(formula, data, progress=False, **keywords)
+    assert fit.diagnostics.rhat < 1.1 if "draws" in keywords else fit.diagnostics.converged
+    return fit

@@ -62,7 +62,9 @@ def test_robust_errors_of_a_regression_match_statsmodels_clustered_ones():
     np.testing.assert_allclose(ours.summary("coef")["se"], theirs.bse, rtol=0.005)
 
 
-@pytest.mark.parametrize(("model", "method"), [("score", "reml"), ("graded", "ml")])
+@pytest.mark.parametrize(
+    ("model", "method"), [("score", "reml"), pytest.param("graded", "ml", marks=pytest.mark.study)]
+)
 def test_a_missing_slope_is_named_and_the_robust_error_is_near_the_truth(model, method):
     schedule, truth = longirt.schedule(60, range(12)), TRUTH["graded"] | {"person_sd": [0.8, 0.25]}
     data = longirt.simulate(FORMULA, schedule, **truth)

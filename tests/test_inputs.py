@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import longirt
-from tests.simulated import CUTS, FORMULA, TRUTH, trial
+from tests.simulated import CUTS, FORMULA, RUNS, TRUTH, every, sampled, trial
 
 ITEMS = [f"q{k}" for k in range(1, 6)]
 NUMBERS = ["estimate", "se"]
@@ -65,10 +65,12 @@ def test_order_labels_codes_units_and_layout_change_nothing(model, seed, ids, of
     )
 
 
-def test_a_posterior_does_not_depend_on_the_unit_of_time():
-    found, clean = fit(trial().assign(week=trial().week * 1e6), method="nuts"), fitted("graded", "nuts")
+@pytest.mark.parametrize("run", RUNS)
+def test_a_posterior_does_not_depend_on_the_unit_of_time(run):
+    found = sampled(FORMULA, trial().assign(week=trial().week * 1e6), arm="arm", **run)
+    clean = fitted("graded", "nuts")
     scaled, expected = found.summary("coef").mul([1e6, 1, 1e6], axis=0), clean.summary("coef")
-    assert found.diagnostics.converged and clean.diagnostics.ess_bulk > 0.25 * clean.n_draws
+    assert clean.diagnostics.ess_bulk > 0.25 * clean.n_draws
     error = expected["se"] * np.sqrt(1 / found.diagnostics.ess_bulk + 1 / clean.diagnostics.ess_bulk)
     assert (scaled[NUMBERS] - expected[NUMBERS]).abs().le(4 * error, axis=0).all(axis=None)
 
@@ -112,11 +114,15 @@ def test_a_variance_of_zero_is_a_boundary_and_no_failure(model):
     assert found.diagnostics.converged and "week by id is zero" in found.diagnostics.boundary[0]
 
 
-@pytest.mark.parametrize(("method", "message"), [("ml", "no finite estimate.*arm"), ("nuts", "prior decides.*arm")])
-def test_separation(method, message):
+@pytest.mark.parametrize(
+    ("method", "run"),
+    [("ml", {}), ("nuts", {"chains": 1, "draws": 40}), pytest.param("nuts", {}, marks=pytest.mark.study)],
+)
+def test_separation(method, run):
+    message = "prior decides.*arm" if method == "nuts" else "no finite estimate.*arm"
     data = trial().assign(**trial()[ITEMS].mul(trial().arm == "placebo", axis=0))
     with pytest.warns(longirt.LongirtWarning) as caught:
-        found = fit(data, method=method)
+        found = fit(data, method=method, **run)
     assert pd.Series([str(warning.message) for warning in caught]).str.contains(message).any()
     assert np.isfinite(found.summary("coef").loc["arm[T.drug]", "se"]) == (method == "nuts")
 
@@ -148,12 +154,13 @@ def test_two_visits_and_a_visit_factor_as_slope_are_one_model():
     assert slope.loglik == pytest.approx(factor.loglik, abs=1e-4) and "span the visits" in repr(slope)
 
 
-def test_items_with_2_and_41_categories():
-    cuts = [np.linspace(-4, 4, 40), [0.0], *CUTS[2:]]
+@pytest.mark.parametrize("most", every([11, 41], study=[41]))
+def test_items_with_two_and_many_categories(most):
+    cuts = [np.linspace(-4, 4, most - 1), [0.0], *CUTS[2:]]
     data = longirt.simulate(FORMULA, longirt.schedule(120, (0, 4, 8)), **TRUTH["graded"] | {"threshold": cuts})
     found = fit(data)
     slopes = found.summary("discrimination")
-    assert found.diagnostics.converged and found.recipe.coding.n_categories == (41, 2, 4, 4, 4)
+    assert found.diagnostics.converged and found.recipe.coding.n_categories == (most, 2, 4, 4, 4)
     assert (abs(slopes["estimate"] - TRUTH["graded"]["discrimination"]) < 3 * slopes["se"]).all()
 
 

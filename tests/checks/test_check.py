@@ -14,7 +14,7 @@ def flagged(table, *columns):
     return table.loc[table["flagged"], list(columns)].to_numpy().tolist()
 
 
-@pytest.mark.parametrize("model", [*simulated.TRUTH])
+@pytest.mark.parametrize("model", simulated.ITEM_MODELS)
 def test_a_correct_model_passes(model):
     found = simulated.fitted(model).check()
     assert found.misfits == ()

@@ -109,7 +109,7 @@ def test_intervals_of_item_effects_cover_with_habits():
     assert counts("item_coef", [{"missed": row["lower"] * row["upper"] > 0} for row in rows])["missed"] <= at_most(60)
 
 
-@pytest.mark.parametrize("model", ["liu-hedeker", "irem", "partial-credit", "nominal", "nested-logit", "score"])
+@pytest.mark.parametrize("model", simulated.MODELS)
 def test_checks_are_quiet_under_every_model(model):
     source = simulated.fitted(model)
     formula = simulated.FORMULA.replace("q1:q5", "score") if model == "score" else simulated.FORMULA

@@ -12,10 +12,10 @@ from tests import simulated
 from tests.checks import faults
 
 
-@pytest.fixture(scope="module")
-def shifted():
+@pytest.fixture(scope="module", params=simulated.every([False, True], study=[True]), ids=["even", "heterogeneity"])
+def shifted(request):
     data = faults.trial(0, shift=1.5, leave=True)
-    return faults.fit(data), faults.fit(data, item_effects={"q3": "week"})
+    return [faults.fit(data, heterogeneity=request.param, item_effects=freed) for freed in (None, {"q3": "week"})]
 
 
 def test_the_screen_agrees_with_fitting_the_effect(shifted):
@@ -51,10 +51,10 @@ def test_a_large_difference_between_arms_spares_the_other_items():
 
 def test_habits_widen_the_intervals_of_item_effects():
     data = faults.trial(0, 40, habit=1.5, weeks=np.arange(18))
-    fit = faults.fit(data, item_effects={"q3": "arm"})
+    fit = faults.fit(data, item_effects={"q3": "arm"}, heterogeneity=False)
     naive = float(fit.posterior["item_coef"].sel(item="q3").std())
     assert fit.summary("item_coef")["se"].item() > 2 * naive
-    assert faults.fit(data).invariance("arm", refit=False).effects["se"][2] > 2 * naive
+    assert faults.fit(data, heterogeneity=False).invariance("arm", refit=False).effects["se"][2] > 2 * naive
 
 
 def test_liu_hedeker_compares_each_items_own_trend_with_the_others():
@@ -90,6 +90,16 @@ def test_a_changed_slope_or_threshold_is_found_and_only_a_slope_is_freed(fault, 
     assert all(set(one.item_effects) <= set(one.discrimination_effects) for one in right)
 
 
+def test_the_moved_contrast_is_that_of_a_fit_with_the_slope_freed():
+    data = faults.trial(0, last_slope=0.7)
+    found = faults.fit(data, heterogeneity=False).invariance("week")
+    remedy = {"item_effects": found.item_effects, "discrimination_effects": found.discrimination_effects}
+    freed = faults.fit(data, heterogeneity=False, **remedy)
+    assert freed.summary("discrimination_coef").loc[("q3", "week"), "upper"] < 0
+    assert found.contrast["estimate"].item() == pytest.approx(freed.contrast("arm", {"week": 12})["estimate"].item())
+
+
+@pytest.mark.study
 def test_a_freed_slope_is_recovered_and_explains_what_was_found():
     data = faults.trial(0, last_slope=0.7).assign(last=lambda rows: 1 * (rows["week"] == 12))
     formula = faults.FORMULA.replace("~", "~ last +")

@@ -5,6 +5,7 @@ from scipy.special import expit, softmax
 
 import longirt
 from longirt import LongirtError
+from longirt.checks.ladder import Ladder
 from tests.checks import faults
 from tests.reference_cases import extended_case
 
@@ -35,12 +36,12 @@ def test_the_partial_model_frees_the_changed_item_and_prices_it():
 
 def test_repeating_each_persons_rows_inflates_the_ratio_and_not_its_evidence():
     once = faults.trial(0, 400).query("week == 0")
-    twice = pd.concat([once, once.assign(week=1)])
+    none_freed = np.zeros((2, len(faults.ITEMS)), bool)
     found = [
-        faults.fit(data, "q1:q6 ~ arm", person="id", heterogeneity=False).invariance("arm")
-        for data in (once, twice.drop(columns="week").assign(copy=twice["week"]))
+        Ladder(faults.fit(data, "q1:q6 ~ 1", person="id", heterogeneity=False), "arm", *none_freed)
+        for data in (once.drop(columns="week"), pd.concat([once, once.assign(week=1)]).rename(columns={"week": "copy"}))
     ]
-    single, double = (one.ladder.iloc[1:] for one in found)
+    single, double = (one.models.iloc[1:] for one in found)
     np.testing.assert_allclose(double[["chi2", "scaling"]], 2 * single[["chi2", "scaling"]], rtol=1e-3)
     np.testing.assert_allclose(double["p"], single["p"], atol=1e-3)
     np.testing.assert_allclose(*(one.points[["estimate", "se"]] for one in found), atol=1e-3)

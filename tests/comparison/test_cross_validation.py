@@ -50,7 +50,7 @@ def test_held_out_persons_are_not_in_the_refit():
 
 
 def test_items_beside_scores_are_cross_validated():
-    table = longirt.compare({"items": fitted(), "score": fitted("score")}, folds=3)
+    table = longirt.compare({"items": fitted(), "score": fitted("score")})
     assert "loglik" not in table
     assert table.loc["items", "out_of_range"] == 0 < table.loc["score", "out_of_range"]
     assert list(table["visits"]) == [240, 240]

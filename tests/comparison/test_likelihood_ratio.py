@@ -6,8 +6,8 @@ from scipy.stats import chi2
 import longirt
 from longirt import LongirtError
 from longirt.comparison.nesting import added_variances, is_nested
+from tests.reference_cases import reference_fit
 from tests.simulated import FORMULA, fitted, trial
-from tests.validation.test_reference import reference_case
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model's standard errors look too small")
 
@@ -17,11 +17,7 @@ def score(right, data=None, method="ml", **options):
 
 
 def test_equal_discriminations_on_ndss(shared):
-    case, data = reference_case(shared, "ndss")
-    fits = {
-        kind: longirt.fit(case["formula"], data, model="liu-hedeker", method="ml", discrimination=kind)
-        for kind in ("free", "equal")
-    }
+    fits = {"free": reference_fit(shared, "ndss")[1], "equal": reference_fit(shared, "ndss-equal")[1]}
     row = longirt.compare(fits).loc["free"]
     assert (row["against"], row["df"], row["test"]) == ("equal", 9, "chi-square")
     assert row["chi_square"] == pytest.approx(184.9, abs=0.05)

@@ -6,16 +6,16 @@ from longirt.integration.routes.grid import GridMarginal
 from longirt.integration.routes.nested.marginal import Marginal
 from longirt.model.build import build_model, checked_design
 from longirt.model.options import Options
-from tests.simulated import trial
+from tests.simulated import ITEM_MODELS, every, options, trial
 
 
-@pytest.mark.parametrize("name", ["irem", "nominal"])
+@pytest.mark.parametrize("name", every(ITEM_MODELS, study=["graded", "liu-hedeker", "partial-credit", "nested-logit"]))
 @pytest.mark.parametrize("batch", [2**22, 2**11], ids=["whole", "in batches"])
 def test_the_shared_grid_agrees_with_adaptive_quadrature(name, batch, monkeypatch):
     monkeypatch.setattr("longirt.integration.routes.grid._BATCH", batch)
-    data, options = trial(name).query("week == 0"), Options(model=name)
+    data, stated = trial(name).query("week == 0"), Options(model=name, key=options(name).get("key"))
     data = data.assign(q2=data["q2"].mask(data["id"] % 5 == 0))
-    model = build_model(checked_design("q1:q5 ~ 1", data, options), options, bayesian=False)
+    model = build_model(checked_design("q1:q5 ~ 1", data, stated), stated, bayesian=False)
     parameters = locate(Coordinates(model.layout), free_values(model.layout, model.start))[0]
     grid, adaptive = (kind(model.specification.structure, model.data) for kind in (GridMarginal, Marginal))
     ours, (loglik, scores) = grid.gradient(parameters, 3), adaptive.scores(parameters, 3)

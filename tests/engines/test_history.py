@@ -27,7 +27,7 @@ def assert_draws_have(draws, mean, sd):
     assert np.abs(draws.std(1) / sd - 1).max() < 4.5 / np.sqrt(N_DRAWS)
 
 
-@pytest.mark.parametrize("model", ["graded", "liu-hedeker", "irem", "nominal"])
+@pytest.mark.parametrize("model", simulated.ITEM_MODELS)
 def test_one_step_likelihoods_multiply_to_the_marginal_likelihood(model):
     fit = simulated.fitted(model)
     structure, point = fit.structure, fit.estimate.point

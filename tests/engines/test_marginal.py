@@ -5,14 +5,14 @@ from longirt.integration.routes.nested.marginal import Marginal
 from longirt.model.parameters import Parameters, flatten, unflatten
 from longirt.model.specification import by_person
 from tests.brute_force import growth_posterior
-from tests.simulated import TRUTH, fitted, trial
+from tests.simulated import ITEM_MODELS, fitted, trial
 
 
 def marginal_of(fit):
     return Marginal(fit.structure, by_person(fit.specification.data(fit.design.rows))[0])
 
 
-@pytest.mark.parametrize("model", TRUTH)
+@pytest.mark.parametrize("model", ITEM_MODELS)
 def test_each_persons_likelihood_matches_brute_force(model):
     fit, data = fitted(model), trial(model)
     ours = marginal_of(fit).logliks(fit.estimate.point, 2)
@@ -21,7 +21,7 @@ def test_each_persons_likelihood_matches_brute_force(model):
         assert ours[person - 1] == pytest.approx(growth_posterior(fit, model, data[data["id"] == person])[0], abs=1e-3)
 
 
-@pytest.mark.parametrize("model", ["graded", "liu-hedeker", "irem", "nested-logit"])
+@pytest.mark.parametrize("model", ITEM_MODELS)
 def test_scores_and_hessian_match_finite_differences(model):
     fit = fitted(model)
     marginal, point = marginal_of(fit), fit.estimate.point

@@ -1,91 +1,67 @@
+import json
 import runpy
+from functools import partial
 
 import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from arviz_stats.base import array_stats
-from numpyro.infer import MCMC, NUTS, Predictive
+from numpyro.infer import Predictive
 
 import longirt
 from longirt.engines.optimize.mode import posterior_mode
 from longirt.integration.posterior.likelihood import marginal_for
-from tests.simulated import FORMULA, TRUTH, options, trial
+from tests.engines.plain_nuts import (
+    CASES,
+    IN_CI,
+    RECORDED,
+    built,
+    by_entry,
+    case,
+    log_density_at_a_point,
+    plain_nuts,
+    statistics,
+    summarised,
+    varying,
+)
+from tests.simulated import FORMULA, RUNS, every, sampled, trial
 
-SITES = "q1:q5 ~ week + (1 | site) + (1 | rater) + (1 | id)"
-
-
-def with_sites():
-    data = longirt.schedule(48, (0, 4, 8))
-    data = data.assign(site=data["id"] % 6, rater=np.random.default_rng(0).integers(0, 5, len(data)))
-    truth = {name: TRUTH["graded"][name] for name in ("visit_sd", "discrimination", "threshold")}
-    return longirt.simulate(SITES, data, person_sd=0.7, group_sd=[0.5, 0.3], **truth)
-
-
-def case(name):
-    if name == "sites":
-        return (
-            SITES,
-            with_sites(),
-            {"priors": {"week": dist.Normal(-0.1, 0.02), "discrimination": dist.LogNormal(0, 1)}},
-        )
-    if name == "score-priors":
-        return FORMULA, trial("score", 40), {"model": "score", "priors": {"person_sd": dist.Exponential(1.0)}}
-    if name == "one-visit":
-        return "q1:q5 ~ arm", trial("graded").query("week == 0"), {"discrimination": "equal", "thresholds": "common"}
-    if name == "few-long-series":
-        return FORMULA, longirt.simulate(FORMULA, longirt.schedule(6, np.linspace(0, 8, 20)), **TRUTH["graded"]), {}
-    if name == "many-items":
-        items = {"discrimination": 1.5, "threshold": np.linspace(-1, 1, 30)[:, None], "coef": {"arm[T.drug]": 0.5}}
-        return "q1:q30 ~ arm", longirt.simulate("q1:q30 ~ arm", longirt.schedule(40, [0]), **items), {}
-    if name == "irem-paper":
-        return "q1:q8 ~ 1", binary(), {"model": "irem", "priors": "paper"}
-    if name == "liu-hedeker":  # a clear visit term; the case with several modes is in test_restarts.py
-        truth = TRUTH[name] | {"discrimination": [1.8, 1.2, 2.2, 1.5, 2.0]}
-        return FORMULA, longirt.simulate(FORMULA, longirt.schedule(50, (0, 4, 8)), model=name, **truth), options(name)
-    return FORMULA, trial(name, 40), options(name)
+RECORDS = json.loads(RECORDED.read_text())
 
 
-def binary():
-    """Difficulties that differ as in the paper. Alike ones make its pooled prior a funnel that defeats any NUTS."""
-    items = {"difficulty": np.linspace(-1.5, 1.5, 8)[:, None], "item_scale": [0.6, 1.2] * 4}
-    return longirt.simulate("q1:q8 ~ 1", longirt.schedule(200, [0]), model="irem", **items)
-
-
-def plain_nuts(model):
-    with jax.enable_x64(True):
-        kernel = NUTS(model.numpyro_model, target_accept_prob=0.9, max_tree_depth=7)
-        mcmc = MCMC(kernel, num_warmup=400, num_samples=1500, progress_bar=False)
-        mcmc.run(jax.random.key(0))
-        return mcmc.get_samples(group_by_chain=True)
-
-
-QUICK = ["graded", "liu-hedeker", "score", "one-visit", "sites", "irem-paper", "few-long-series"]
-SLOW = ["many-items", "score-priors", "irem", "partial-credit", "nominal", "nested-logit"]
-
-
-@pytest.mark.parametrize("name", [*QUICK, *(pytest.param(name, marks=pytest.mark.study) for name in SLOW)])
-def test_fast_sampler_agrees_with_plain_nuts(name):
+def assert_same_posterior(name, plain):
     """Means and spreads of every parameter, in Monte Carlo standard errors of the difference."""
     formula, data, keywords = case(name)
-    fast = longirt.fit(formula, data, progress=False, **keywords).posterior
-    plain = plain_nuts(longirt.build(formula, data, **keywords))
-    errors = []
+    fast, errors = longirt.fit(formula, data, progress=False, **keywords).posterior, []
     for variable in fast:
-        pair = [np.reshape(draws, (*draws.shape[:2], -1)) for draws in (fast[variable].values, plain[variable])]
-        varies = np.nan_to_num(pair[0].std((0, 1))) > 1e-9
-        pair = [np.asarray(draws)[..., varies] for draws in pair]
-        for statistic in (pair, [np.abs(draws - pair[0].mean((0, 1))) for draws in pair]) if varies.any() else ():
-            mcse = [array_stats.mcse(draws, chain_axis=0, draw_axis=1) for draws in statistic]
-            errors += list((statistic[0].mean((0, 1)) - statistic[1].mean((0, 1))) / np.hypot(*mcse))
+        draws = by_entry(fast[variable].values)
+        theirs = plain.get(variable, {"entries": []})
+        assert varying(draws) == theirs["entries"]
+        if theirs["entries"]:
+            ours = statistics(draws[..., theirs["entries"]], centre=theirs["mean"][0])
+            for statistic, (value, mcse) in ours.items():
+                errors += list(np.subtract(value, theirs[statistic][0]) / np.hypot(mcse, theirs[statistic][1]))
     assert np.abs(errors).max() < 4.5
     assert np.sqrt(np.mean(np.square(errors))) < 1.6
 
 
+@pytest.mark.parametrize("name", IN_CI)
+def test_fast_sampler_agrees_with_recorded_plain_nuts(name):
+    stale = f"The case or the NumPyro model has changed. Run `python -m tests.engines.plain_nuts {name}`."
+    assert log_density_at_a_point(built(name)) == pytest.approx(RECORDS[name]["log_density"], abs=1e-6), stale
+    assert_same_posterior(name, RECORDS[name]["posterior"])
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("name", CASES)
+def test_fast_sampler_agrees_with_plain_nuts(name):
+    assert_same_posterior(name, summarised(plain_nuts(built(name))))
+
+
 @pytest.mark.parametrize("name", ["few-long-series", "many-items"])
 def test_the_stretch_has_the_jacobian_that_it_claims(name):
-    model = longirt.build(*case(name)[:2])
+    model = built(name)
     mode, _ = posterior_mode(model, marginal_for(model.specification.structure, model.data))
     stretch, free = (
         mode.coordinates.stretch,
@@ -97,7 +73,7 @@ def test_the_stretch_has_the_jacobian_that_it_claims(name):
 
 def test_numpyro_model_simulates_from_its_prior_in_single_precision():
     model = longirt.build(FORMULA, trial(), priors={"week": dist.Normal(3.0, 0.5)})
-    draws = Predictive(model.numpyro_model, num_samples=400)(jax.random.key(0), observed=False)
+    draws = jax.jit(partial(Predictive(model.numpyro_model, num_samples=400), observed=False))(jax.random.key(0))
     assert draws["y"].shape == (400, 360, 5)
     assert set(np.unique(draws["y"])) == {0, 1, 2, 3}
     assert float(draws["coef"][:, 0].mean()) == pytest.approx(3.0, abs=4 * 0.5 / 20)
@@ -114,14 +90,10 @@ def hard_case(shared, name):
     return "q1:q9 ~ time * arm + (1 + time | id)", workload(np.random.default_rng(seed), *size)[0]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "30-persons",
-        "two-visits",
-        *(pytest.param(n, marks=pytest.mark.study) for n in ("no-slope-variance", "openplay", "long-series")),
-    ],
-)
+LONG_RUNS = ["30-persons", "no-slope-variance", "openplay", "long-series"]
+
+
+@pytest.mark.parametrize("name", every(["two-visits", *LONG_RUNS], study=LONG_RUNS))
 def test_default_settings_converge(shared, name):
     diagnostics = longirt.fit(*hard_case(shared, name), progress=False).diagnostics
     assert diagnostics.converged
@@ -154,9 +126,10 @@ def test_a_refit_to_similar_data_compiles_nothing_and_a_seed_repeats(method, cap
     assert not jax.config.jax_enable_x64
 
 
-def test_many_items_do_not_inflate_the_discriminations():
+@pytest.mark.parametrize("run", RUNS)
+def test_many_items_do_not_inflate_the_discriminations(run):
     """Independent priors put their mean a quarter above maximum likelihood's."""
     data = longirt.simulate("q1:q50 ~ 1", longirt.schedule(100, [0]), discrimination=1.5, threshold=[-1.5, 0, 1.5])
-    sizes = longirt.fit("q1:q50 ~ 1", data, progress=False).posterior["discrimination"].mean("item")
+    sizes = sampled("q1:q50 ~ 1", data, **run).posterior["discrimination"].mean("item")
     at_maximum = longirt.fit("q1:q50 ~ 1", data, method="ml").summary("discrimination")["estimate"].mean()
     assert abs(sizes.mean() - at_maximum) < sizes.std()

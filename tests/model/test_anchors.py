@@ -10,7 +10,7 @@ import longirt
 from longirt.model.anchors import read_anchors
 from longirt.model.build import checked_design
 from longirt.model.options import Options
-from tests.simulated import CUTS, FORMULA, SLOPES, fitted, trial
+from tests.simulated import CUTS, FORMULA, MODELS, SLOPES, fitted, trial
 
 ITEMS = ["q1", "q2", "q3", "q4", "q5"]
 A = np.array(SLOPES)
@@ -159,7 +159,7 @@ def test_a_fit_anchors_the_items_that_two_forms_share():
         read(replace(fitted(), estimate=replace(fitted().estimate, converged=False)))
 
 
-@pytest.mark.parametrize("name", ["partial-credit", "liu-hedeker", "irem", "nominal", "score"])
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "graded"])
 def test_other_models_are_no_anchors(name):
     fit = longirt.load(SAVED / f"{name}.nc")
     for anchors in (fit, fit.summary())[: 1 if name == "partial-credit" else 2]:

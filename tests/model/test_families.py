@@ -143,7 +143,15 @@ def test_derivatives_match_finite_differences_even_on_a_threshold(case):
     curvature = slope(slope(function))(trait)
     np.testing.assert_allclose(slope(function)(trait), (high - low) / (2 * step), atol=1e-6)
     np.testing.assert_allclose(curvature, (high - 2 * middle + low) / step**2, atol=1e-5)
-    assert curvature.max() <= 1e-12 or not setting(case, trait)[0].is_log_concave
+
+
+def test_a_family_is_concave_in_the_trait_unless_it_says_that_it_is_not(case):
+    """The searches for persons' modes and expectation propagation rely on it."""
+    traits = np.linspace(-12, 12, 7 * 70)
+    values = np.hstack([log_probs(case, part) for part in traits.reshape(-1, 7)])
+    is_concave = np.diff(values, 2).max() < 1e-12
+    assert is_concave or not setting(case, traits)[0].is_log_concave
+    assert is_concave == (case is not CASES["guessing"])
 
 
 def test_far_tails_stay_linear_instead_of_underflowing(case):

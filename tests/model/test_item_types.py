@@ -139,7 +139,7 @@ def test_the_general_route_agrees():
     assert route.logliks(fitted().estimate.point, 2).sum() == pytest.approx(fitted().loglik, abs=0.1)
 
 
-def test_totals_and_shares_are_those_of_simulated_persons():
+def test_totals_and_shares_are_those_of_simulated_persons(habits_sought):
     fit, rng = fitted(), np.random.default_rng(0)
     person = stats.norm.ppf((np.arange(200_000) + 0.5) / 200_000)
     first, last = (simulated_answers(estimates(fit), week, "drug", person, rng) for week in (0, 8))

@@ -6,6 +6,7 @@ from scipy import integrate, stats
 import longirt
 from longirt.model.shared_scale import LogSphericalT, SharedExponential, SphericalT
 from tests.model.prior_bias import CASES, bias, simulated
+from tests.simulated import ITEM_MODELS
 
 
 def drawn(prior):
@@ -42,10 +43,15 @@ def test_the_shared_exponential_integrates_its_rate_out():
     assert stats.kstest((draws / scale).mean(1), stats.f(6, 8).cdf).pvalue > 0.001
 
 
-@pytest.mark.parametrize("model", ["graded", "irem", "partial-credit", "nominal"])
+@pytest.mark.parametrize("model", ITEM_MODELS)
 def test_one_rule_serves_any_number_of_items(model):
     data = simulated(CASES["fifty-items"], 0)[0]
-    described = [longirt.build(f"q1:q{n} ~ 1", data, model=model).describe_priors() for n in (3, 10, 11, 49)]
+
+    def priors_for(n_items):
+        key = [2] * n_items if model == "nested-logit" else None
+        return longirt.build(f"q1:q{n_items} ~ 1", data, model=model, key=key).describe_priors()
+
+    described = [priors_for(n_items) for n_items in (3, 10, 11, 49)]
     assert all(priors == described[0] for priors in described)
 
 

@@ -11,10 +11,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import longirt
-from tests.reference_cases import extended_case
+from tests.reference_cases import extended_case, reference_case
 from tests.simulated import fitted, trial
 from tests.sites import site_trial
-from tests.validation.test_reference import reference_case
 
 GROWTH = "week * arm + age + (1 + week | id)"
 NUMBERS = ["estimate", "se"]

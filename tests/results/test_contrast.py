@@ -13,15 +13,15 @@ from longirt import LongirtError
 from longirt.results.core.grids import population
 from longirt.results.population.expected import expectation
 from longirt.results.population.shares import CutOff, share
+from tests.reference_cases import reference_case
 from tests.results.sampled import sample
-from tests.simulated import FORMULA, TRUTH, fitted, trial
-from tests.validation.test_reference import reference_case
+from tests.simulated import FORMULA, ITEM_MODELS, fitted, trial
 
 ARMS = ("placebo", "drug")
 END = {"week": 8}
 
 
-@pytest.mark.parametrize("model", TRUTH)
+@pytest.mark.parametrize("model", ITEM_MODELS)
 @pytest.mark.parametrize("typical", [False, True])
 def test_contrasts_agree_with_sampled_persons(model, typical):
     fit = fitted(model)
@@ -40,8 +40,8 @@ def test_contrasts_agree_with_sampled_persons(model, typical):
     assert trait == pytest.approx((samples[1].trait - samples[0].trait)[1].mean())
 
 
-@pytest.mark.parametrize("model", ["graded", "liu-hedeker", "irem", "nested-logit"])
-def test_shares_agree_with_simulated_totals(model):
+@pytest.mark.parametrize("model", ITEM_MODELS)
+def test_shares_agree_with_simulated_totals(model, habits_sought):
     fit, rng, size = fitted(model), np.random.default_rng(0), 2**17
     persons, total = sample(fit, model, "drug", (0, 8), size=size), 0
     for chances, points in zip(persons.chances.values(), fit.recipe.coding.points, strict=True):

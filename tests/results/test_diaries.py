@@ -1,6 +1,6 @@
 """Serial correlation, days within persons, visit scales and testlets, against dense algebra and NumPy's own draws."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from longirt.integration.forecast.filter import follow, in_row_order
 from longirt.integration.posterior.persons import Persons
 from longirt.results.core.occasions import occasions
 from tests.reference_cases import case_and_data
+from tests.simulated import RUNS, every, sampled
 
 SCORES = "y ~ arm + hour + (1 | id/day) + ar1(hour | id, by=arm)"
 ITEMS = "q1:q4 ~ arm + (1 | id) + ar1(hour | id)"
@@ -36,16 +37,20 @@ def diary(persons=40, prompts=16):
     return table.sample(frac=0.9, random_state=0)
 
 
-@cache
-def score_fit(method="ml"):
-    return longirt.fit(SCORES, diary(), model="score", method=method, person="id", visit_scale="~ arm", progress=False)
+MODELS = {
+    "scores": (SCORES, {"model": "score", "person": "id", "visit_scale": "~ arm"}),
+    "items": (ITEMS, {"visit_scale": "~ arm + (1 | id)", "heterogeneity": False}),
+}
 
 
 @cache
-def item_fit(method="ml"):
-    return longirt.fit(
-        ITEMS, diary(), method=method, visit_scale="~ arm + (1 | id)", heterogeneity=False, progress=False
-    )
+def fit_of(name):
+    formula, options = MODELS[name]
+    return longirt.fit(formula, diary(), method="ml", **options)
+
+
+score_fit = partial(fit_of, "scores")
+item_fit = partial(fit_of, "items")
 
 
 def dense(fit, rows, residual_sd=None):
@@ -162,14 +167,15 @@ def test_contrasts_average_over_persons_visit_scales():
     )
 
 
-@pytest.mark.parametrize("fit_by", [score_fit, pytest.param(item_fit, marks=pytest.mark.study)])
-def test_the_sampler_agrees_with_maximum_likelihood(fit_by):
-    sampled, expected = fit_by("nuts"), fit_by().summary()
-    assert sampled.diagnostics.converged
+@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("name", every(MODELS, study=["items"]))
+def test_the_sampler_agrees_with_maximum_likelihood(name, run):
+    formula, options = MODELS[name]
+    posterior, expected = sampled(formula, diary(), **options, **run), fit_of(name).summary()
     # A posterior mean is no match for a maximum on the boundary, or for the skewed half-life.
     expected = expected[~expected.index.str.contains("residual_sd|half_life")]
     np.testing.assert_array_less(
-        abs(sampled.summary()["estimate"] - expected["estimate"])[expected.index], expected["se"]
+        abs(posterior.summary()["estimate"] - expected["estimate"])[expected.index], expected["se"]
     )
 
 

@@ -11,7 +11,7 @@ from longirt.comparison.loo import loo_by_person
 from longirt.online import AdaptiveTest
 from tests.reference_cases import extended_case
 from tests.results.sampled import sample
-from tests.simulated import FORMULA, TRUTH, fitted, options
+from tests.simulated import FORMULA, ITEM_MODELS, TRUTH, fitted, options
 
 WITH_HABITS = f"{FORMULA} + (1 | id:item)"
 WEEKS, HABIT_SD = (0, 4, 8), [1.6, 0.8, 1.3, 1.8, 1.1]
@@ -62,7 +62,7 @@ def test_the_sampler_agrees_with_maximum_likelihood():
 
 
 @pytest.mark.study
-@pytest.mark.parametrize("model", [model for model in TRUTH if model != "graded"])
+@pytest.mark.parametrize("model", ITEM_MODELS)
 @pytest.mark.filterwarnings("ignore::longirt.LongirtWarning")
 def test_every_family_finds_its_habits_by_both_engines(model):
     maximum, sampled = (fit_of(method=method, model=model).summary("habit_sd") for method in ("ml", "nuts"))

@@ -8,7 +8,7 @@ import pytest
 
 import longirt
 from tests.results.sampled import sample
-from tests.simulated import FORMULA, options, trial
+from tests.simulated import FORMULA, ITEM_MODELS, every, options, trial
 
 WEEKS = np.array([0, 4, 8])
 SLOPES, CUTS = np.array([2.6, 2.9, 1.1, 1.3, 1.6]), np.array([-1.8, 0.2, 2.0])
@@ -142,7 +142,7 @@ def test_compare_tests_heterogeneity_and_otherwise_the_formulas():
     assert (free["df"], free["test"]) == (1, "chi-square, of the formulas without heterogeneity")
 
 
-@pytest.mark.parametrize("persons", [10, 16, 24])
+@pytest.mark.parametrize("persons", every([10, 16, 24], study=[24]))
 def test_few_persons_stay_near_the_plain_model(persons):
     fits = [fit_of(persons, heterogeneity=wanted, discrimination="equal") for wanted in (False, True)]
     plain, default = (fit.contrast("arm", LAST) for fit in fits)
@@ -160,7 +160,7 @@ def test_the_sampler_agrees_with_maximum_likelihood():
 
 @pytest.mark.study
 @pytest.mark.parametrize("method", ["ml", "nuts"])
-@pytest.mark.parametrize("model", ["liu-hedeker", "irem", "partial-credit", "nominal", "nested-logit"])
+@pytest.mark.parametrize("model", ITEM_MODELS)
 def test_every_family_stays_near_its_plain_fit_where_that_holds(model, method):
     fits = [
         longirt.fit(

@@ -55,7 +55,7 @@ def test_reliability_is_the_share_explained_in_a_large_simulation():
     assert found["trait"] == pytest.approx(1 - unknown / trait.var(), abs=0.01)
 
 
-@pytest.mark.parametrize("model", ["liu-hedeker", "irem", "nominal"])
+@pytest.mark.parametrize("model", simulated.every(simulated.ITEM_MODELS, study=["partial-credit", "nested-logit"]))
 def test_the_table_and_the_information_are_on_the_scale_of_the_traits(model):
     fit = simulated.fitted(model)
     table, traits = fit.score_table(), fit.traits()["estimate"]

@@ -11,9 +11,7 @@ from longirt.integration.posterior.persons import Persons
 from longirt.results.persons.ids import with_row_ids
 from tests.brute_force import growth_posterior, value
 from tests.results.sampled import sample, weighted_quantiles
-from tests.simulated import CUTS, SLOPES, fitted, trial
-
-SLOW = [pytest.param(model, marks=pytest.mark.study) for model in ("partial-credit", "nested-logit", "nominal")]
+from tests.simulated import CUTS, ITEM_MODELS, LIKE_GRADED, SLOPES, every, fitted, trial
 
 
 def centre(fit, model):
@@ -21,7 +19,7 @@ def centre(fit, model):
     return 0.0 if model == "liu-hedeker" else value(fit, "coef") @ [4, 0.5, 2]
 
 
-@pytest.mark.parametrize("model", ["graded", "liu-hedeker", "irem", *SLOW])
+@pytest.mark.parametrize("model", every(ITEM_MODELS, study=LIKE_GRADED))
 def test_traits_agree_with_a_dense_grid(model):
     fit, rows = fitted(model), trial(model).query("id == 3").astype({"q2": float})
     rows.loc[rows.index[1], "q2"] = np.nan
@@ -56,7 +54,7 @@ def test_sleepstudy_matches_lme4(shared):
     assert fit.change((0, 9))["estimate"][0] == pytest.approx(9 * found["estimate"].iloc[1])
 
 
-@pytest.mark.parametrize("model", ["graded", "liu-hedeker", pytest.param("irem", marks=pytest.mark.study), *SLOW])
+@pytest.mark.parametrize("model", every(ITEM_MODELS, study=["irem", *LIKE_GRADED]))
 def test_change_and_own_effects_agree_with_sampled_persons(model):
     fit, rows = fitted(model), trial(model).query("id == 2")
     persons = sample(fit, model, "drug", (0, 4, 8), size=2**17)

@@ -6,12 +6,10 @@ import statsmodels.formula.api as smf
 import longirt
 from longirt import LongirtError
 from tests.results.sampled import sample, weighted_quantiles
-from tests.simulated import FORMULA, TRUTH, fitted, trial
-
-SLOW = [pytest.param(model, marks=pytest.mark.study) for model in ("irem", "partial-credit", "nested-logit", "nominal")]
+from tests.simulated import FORMULA, ITEM_MODELS, LIKE_GRADED, every, fitted, trial
 
 
-@pytest.mark.parametrize("model", TRUTH)
+@pytest.mark.parametrize("model", ITEM_MODELS)
 def test_the_populations_category_probabilities(model):
     found = fitted(model).predict(at={"week": 4, "arm": "drug"}, of="categories")
     chances = sample(fitted(model), model, "drug", [4]).chances
@@ -29,7 +27,7 @@ def test_the_population_defaults_to_arms_by_visits():
     pd.testing.assert_series_equal(both_arms, by_week[[8, 0, 8]].set_axis(list("abc")), atol=0.002)
 
 
-@pytest.mark.parametrize("model", ["graded", "liu-hedeker", *SLOW])
+@pytest.mark.parametrize("model", every(ITEM_MODELS, study=["irem", *LIKE_GRADED]))
 def test_a_known_persons_totals_at_past_and_future_visits(model):
     fit, rows = fitted(model), trial(model).query("id == 2")
     persons = sample(fit, model, "drug", (0, 4, 8, 12), size=2**17)

@@ -22,7 +22,7 @@ from longirt.results.core.refit import fit_model
 from longirt.results.storage.stored_options import options_from_json, options_to_json
 from longirt.results.storage.stored_table import pack_table, unpack_table
 from longirt.results.storage.without_data import ranges_from_whitening
-from tests.simulated import FORMULA, TRUTH, fitted, trial
+from tests.simulated import FORMULA, MODELS, fitted, trial
 
 SAVED = Path(__file__).with_name("saved")
 
@@ -36,7 +36,7 @@ def through_json(options):
     return options_from_json(json.loads(json.dumps(options_to_json(options))))
 
 
-@pytest.mark.parametrize(("model", "method"), [*((model, "ml") for model in [*TRUTH, "score"]), ("graded", "nuts")])
+@pytest.mark.parametrize(("model", "method"), [*((model, "ml") for model in MODELS), ("graded", "nuts")])
 def test_a_loaded_fit_is_the_fit(tmp_path, model, method):
     fit = fitted(model, method)
     again = reloaded(fit, tmp_path)

@@ -16,9 +16,11 @@ from longirt.integration.posterior.likelihood import marginal_for
 from longirt.model.specification import by_person
 from longirt.results.core.unconverged import failure
 from tests.reference_cases import extended_case
+from tests.simulated import RUNS, sampled
 
 TERMS = "week * arm + (1 | id)"
 FORMULA = f"mood(q1:q3) + worry(q4:q6) ~ {TERMS}"
+OPTIONS = {"arm": "arm", "heterogeneity": False}
 ITEMS = [f"q{number}" for number in range(1, 7)]
 A, TAU = np.array([1.6, 2.2, 1.9, 2.0, 1.5, 2.3]), np.array([-1.0, 1.2])
 
@@ -38,8 +40,8 @@ def trial(persons=240):
 
 
 @cache
-def fit_of(method="ml", heterogeneity=False):
-    return longirt.fit(FORMULA, trial(), method=method, arm="arm", heterogeneity=heterogeneity, progress=False)
+def fit_of():
+    return longirt.fit(FORMULA, trial(), method="ml", **OPTIONS)
 
 
 def on_a_grid(fit, rows):
@@ -156,15 +158,15 @@ def test_scores_match_dense_algebra():
     assert fit.loglik == pytest.approx(loglik, abs=1e-4)
 
 
-def test_the_sampler_agrees_with_maximum_likelihood():
-    sampled, expected = fit_of("nuts"), fit_of().summary()
-    assert sampled.diagnostics.converged
-    np.testing.assert_array_less(abs(sampled.summary()["estimate"] - expected["estimate"]), expected["se"])
-    assert sampled.posterior["coef"].dims == ("chain", "draw", "trait", "term")
+@pytest.mark.parametrize("run", RUNS)
+def test_the_sampler_agrees_with_maximum_likelihood(run):
+    posterior, expected = sampled(FORMULA, trial(), **OPTIONS, **run), fit_of().summary()
+    np.testing.assert_array_less(abs(posterior.summary()["estimate"] - expected["estimate"]), expected["se"])
+    assert posterior.posterior["coef"].dims == ("chain", "draw", "trait", "term")
 
 
 def test_one_trait_is_rejected_and_check_names_the_split():
-    one = longirt.fit(f"q1:q6 ~ {TERMS}", trial(), method="ml", arm="arm", heterogeneity=False)
+    one = longirt.fit(f"q1:q6 ~ {TERMS}", trial(), method="ml", **OPTIONS)
     table = longirt.compare({"one": one, "two": fit_of()})
     assert table.loc["two", "chi_square"] == pytest.approx(2 * (fit_of().loglik - one.loglik))
     assert table.loc["two", "p_value"] < 1e-6

@@ -1,21 +1,16 @@
 """Maximum-likelihood fits beside those of other programs and of independent integrations."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
-import longirt
-from tests.validation.test_reference import CASES, estimates, reference_case
+from tests.reference_cases import reference_fit
+from tests.validation.test_reference import CASES, estimates
 
 SOURCES = {"Dense": "dense grid", "mixor": "mixor", "mirt": "mirt", "lme4": "lme4", "ordinal": "ordinal"}
 
 
 def row(shared, name):
-    case, data = reference_case(shared, name)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", longirt.LongirtWarning)  # some cases are misspecified on purpose
-        fit = longirt.fit(case["formula"], data, **{"method": "ml", **case["options"]})
+    case, fit = reference_fit(shared, name)
     gaps = []
     for key, ours in estimates(fit).items():
         if isinstance(theirs := case.get(key), dict):

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import log_expit, log_softmax, logsumexp
 
 import longirt
-from tests.validation.test_reference import reference_case
+from tests.reference_cases import reference_case, reference_fit
 
 
 def grid_loglik(fit, data):
@@ -28,16 +28,15 @@ def grid_loglik(fit, data):
 
 @pytest.mark.parametrize("name", ["sat12-nominal", "sat12-nested"])
 def test_sat12_loglik_by_independent_integration(shared, name):
-    case, data = reference_case(shared, name)
-    fit = longirt.fit(case["formula"], data, method="ml", **case["options"])
-    assert grid_loglik(fit, data) == pytest.approx(fit.loglik, abs=0.01)
+    case, fit = reference_fit(shared, name)
+    assert grid_loglik(fit, reference_case(shared, name)[1]) == pytest.approx(fit.loglik, abs=0.01)
     assert fit.loglik >= case["loglik_at_least"]
 
 
 def test_sat12_key_is_found_and_item_32_flagged(shared):
     case, data = reference_case(shared, "sat12-nested")
     options, key = {"model": "nominal", "method": "ml", "missing": [8]}, case["options"]["key"]
-    found = longirt.fit(case["formula"], data, **options).rank_options(by="item")
+    found = reference_fit(shared, "sat12-nominal")[1].rank_options(by="item")
     assert (found["top"].astype(int) == key).sum() >= 30
     checked = longirt.fit(case["formula"], data, key=key, **options).rank_options(by="item").set_index("item")
     assert checked.loc["item32", ["top", "key_flagged"]].tolist() == ["3", True]  # as mirt's manual suggests

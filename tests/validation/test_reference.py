@@ -1,29 +1,15 @@
 """Published fits and independent integrations, listed in ../shared/reference.json."""
 
-import json
-import runpy
-
 import numpy as np
-import pandas as pd
 import pytest
 
-import longirt
+from tests.reference_cases import reference_fit
 
 CASES = [
     *("trial", "openplay", "ndss", "ndss-equal", "ndss-score", "sleepstudy", "wine", "lsat6", "lsat7"),
     *("nimh-intercept", "nimh-slope", "nimh-uncorrelated", "science-graded", "science-partial-credit"),
     *("science-nominal", "sat12-nominal", "sat12-nested"),
 ]
-
-
-def reference_case(shared, name):
-    """The case's record and its data."""
-    (case,) = (case for case in json.loads((shared / "reference.json").read_text())["cases"] if case["name"] == name)
-    if "workload" in case:
-        workloads = runpy.run_path(str(shared / "workloads.py"))["WORKLOADS"]
-        return case, workloads[case["workload"]](np.random.default_rng(2))[0]
-    data = pd.read_csv(shared / "data" / case["data"])
-    return case, data.query(case["query"]) if "query" in case else data
 
 
 def estimates(fit):
@@ -48,12 +34,9 @@ def estimates(fit):
     }
 
 
-# Some cases are misspecified on purpose, such as an intercept alone where the data have slopes.
-@pytest.mark.filterwarnings("ignore:The model's standard errors look too small")
 @pytest.mark.parametrize("name", CASES)
 def test_reference_case(shared, name):
-    case, data = reference_case(shared, name)
-    fit = longirt.fit(case["formula"], data, **{"method": "ml", **case["options"]})
+    case, fit = reference_fit(shared, name)
     assert fit.diagnostics.converged
     if "loglik" in case:
         assert fit.loglik == pytest.approx(case["loglik"], abs=0.02)
