@@ -92,6 +92,12 @@ def test_other_encodings_must_be_named(opened, encoding, n_rows):
     assert opened(content, encoding=encoding).arm.iloc[-1] == "Placébo"
 
 
+def test_plain_letters_in_utf_16_without_its_mark_are_refused(opened):
+    """Those bytes are valid UTF-8 too."""
+    with pytest.raises(LongirtError, match="encoding="):
+        opened(TEXT.encode("utf-16-be"))
+
+
 def test_decimals_or_thousands(opened):
     for content in "id;x\n1;1.234\n", 'id,x\n1,"1,234"\n':
         with pytest.raises(LongirtError, match=r"'x'.*234.*decimal="):

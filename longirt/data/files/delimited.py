@@ -57,17 +57,17 @@ def read_delimited(path: Path, encoding: str, sep: str | None, header: int | Non
 
 
 def _as_utf8(path: Path, encoding: str) -> bytes:
+    remedy = "Save it as UTF-8, or name its encoding, such as encoding='cp1252' for Excel on Windows."
     try:
         "a".encode(encoding)  # refuses codecs that are not for text
         unless_marked = webencodings.Encoding(encoding, codecs.lookup(encoding))
         text = webencodings.decode(unpacked(path), unless_marked, errors="strict")[0]
     except UnicodeError as error:
-        raise LongirtError(
-            f"{path.name} is not {encoding} text ({error}). Save it as UTF-8, or name its encoding, such as "
-            "encoding='cp1252' for Excel on Windows."
-        ) from error
+        raise LongirtError(f"{path.name} is not {encoding} text ({error}). {remedy}") from error
     except LookupError as error:
         raise LongirtError(f"encoding={shown(encoding)} is unknown. Use a name such as 'utf-8' or 'cp1252'.") from error
+    if "\0" in text[:1000]:  # UTF-16 without its mark
+        raise LongirtError(f"{path.name} is not {encoding} text (it holds zero bytes). {remedy}")
     return text.replace("\ufeff", "").encode()  # files joined end to end have further marks
 
 
