@@ -7,7 +7,7 @@ from longirt.results.core.diagnostics import diagnose
 from longirt.results.core.entries import entries
 from longirt.results.core.fitted import Fitted
 from longirt.results.core.printed import heading, main_estimates
-from longirt.results.core.uncertainty import COLUMNS
+from longirt.results.core.uncertainty import COLUMNS, CONFIDENCE
 from longirt.results.population.headline import headline
 
 _ITEM_PARAMETERS = ("discrimination", "threshold", "option_slope", "option_intercept")
@@ -41,9 +41,10 @@ def _items(fit: Fitted) -> list[Table]:
     return [table("Items", frame, 2)] if len(frame) else []
 
 
-def estimates(fit: Fitted) -> list[Table]:
+def estimates(fit: Fitted, confidence: float = CONFIDENCE) -> list[Table]:
     """The effects and the variances."""
-    return [
-        table(caption, rows[COLUMNS + ["robust_lower", "robust_upper"] * bool(rows["understated"].any())].reset_index())
-        for caption, rows in main_estimates(fit).items()
-    ]
+    tables = []
+    for caption, rows in main_estimates(fit, confidence).items():
+        columns = COLUMNS + ["robust_lower", "robust_upper"] * bool(rows["understated"].any())
+        tables.append(table(caption, rows[columns].reset_index(), confidence=confidence))
+    return tables

@@ -163,7 +163,7 @@ def _model(request: Request) -> Blocks:
     fit = request.fit
     yield f"{MODELS[fit.specification.name].title}: {fit.recipe.formula}"
     yield from methods.dependence(fit)
-    yield from estimates(fit)
+    yield from estimates(fit, request.confidence)
     of_design = () if fit.stored_design is None else fit.design.notes
     yield from (note for note in diagnose(fit).notes if note not in of_design)
     if fit.priors:

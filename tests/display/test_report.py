@@ -13,6 +13,7 @@ from matplotlib import pyplot
 import longirt
 from longirt.display.methods import paragraph
 from longirt.display.pictures import Picture
+from longirt.display.text import span
 from tests.results.test_diaries import score_fit
 from tests.simulated import FORMULA, fitted, trial
 
@@ -103,6 +104,8 @@ def test_word_has_the_page_s_tables_and_the_items_labels(page, tmp_path):
     assert {cell.replace("\x07", "\ufffd") for cell in found.within("td")} <= cells
     assert "<b>Low\ufffd mood (q1)" in cells and len(document.inline_shapes) == len(found.pictures)
     assert f"90% interval {fitted().contrast('arm', {'week': 8}, confidence=0.9)['lower'].item():.2f}" in found.text
+    week = fitted().summary("coef", confidence=0.9).loc["week"]
+    assert span(week["lower"], week["upper"]) in cells
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ import pandas as pd
 from longirt.model.named import MODELS
 from longirt.model.specification import POINTS
 from longirt.results.core.diagnostics import diagnose
-from longirt.results.core.entries import entries
+from longirt.results.core.entries import entries, entries_at
 from longirt.results.core.fitted import Fitted
 from longirt.results.core.heterogeneity import findings
+from longirt.results.core.uncertainty import CONFIDENCE
 from longirt.results.population.headline import headline
 from longirt.wording import wrapped
 
@@ -126,9 +127,9 @@ def _cells(row: dict) -> dict[str, str]:
     return cells
 
 
-def main_estimates(fit: Fitted) -> dict[str, pd.DataFrame]:
+def main_estimates(fit: Fitted, confidence: float = CONFIDENCE) -> dict[str, pd.DataFrame]:
     """The effects and the variances among `entries`, by caption, and indexed by their names for a reader."""
-    table, unit = entries(fit), fit.specification.trait_unit
+    table, unit = entries_at(fit, confidence), fit.specification.trait_unit
     effects = table[table["name"] == "coef"]
     sloped = table[table["name"] == "discrimination_coef"]
     spread = table[table["name"].isin(_VARIATION) & (table.index != "scale_coef[Intercept]") & (table["se"] > 0)]
