@@ -19,6 +19,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 SHARED = HERE.parents[2] / "shared"
 TRIAL, REGISTRY = (f"q1:q{items} ~ time * arm + (1 + time | id)" for items in (9, 20))
+HABITS = f"{TRIAL} + (1 | id:item)"
 TWO_CHAINS = {"chains": 2, "draws": 1000}
 STATSMODELS = """import sys, pandas, statsmodels.formula.api as smf
 data = pandas.read_csv(sys.argv[1])
@@ -99,13 +100,17 @@ class Benchmark:
             f"trial {method}, defaults", TRIAL, {"method": method}, self.workload("trial"), self.workload("trial", 1)
         )
 
-    def trial(self):
-        plain = self.plain("trial", "trial")
-        paths = self.workload("trial"), self.workload("trial", 1)
-        ours = self.ours("trial 2 x 1,000", TRIAL, TWO_CHAINS, *paths, twice=True)
+    def against_plain(self, name, formula):
+        plain = self.plain(name, name)
+        paths = self.workload(name), self.workload(name, 1)
+        ours = self.ours(f"{name} 2 x 1,000", formula, TWO_CHAINS, *paths, twice=True)
         ratio("ESS a second over plain NumPyro's, empty cache", ours["rate"] / plain["rate"])
         ratio("the same in a second process", ours["second"]["rate"] / plain["rate"])
         ratio("the same on a refit", ours["refit"]["rate"] / plain["rate"])
+        return plain
+
+    def trial(self):
+        plain = self.against_plain("trial", TRIAL)
         for method in ("nuts", "ml"):
             ratio("plain NumPyro's time over ours", plain["seconds"] / self.trial_fit(method)["seconds"])
 
@@ -125,11 +130,21 @@ class Benchmark:
             ratio("the same on a refit", ours["refit"]["seconds"] / plain["refit"]["seconds"])
 
     def habits(self):
-        for method in ("nuts", "ml"):
-            ours = self.ours(
-                f"habits {method}", f"{TRIAL} + (1 | id:item)", {"method": method}, self.workload("habits")
-            )
-            ratio("time over the plain trial's", ours["seconds"] / self.trial_fit(method)["seconds"])
+        self.against_plain("habits", HABITS)
+        ours = self.ours("habits ml", HABITS, {"method": "ml"}, self.workload("habits"), self.workload("habits", 1))
+        plain = self.trial_fit("ml")
+        ratio("time over the plain trial's", ours["seconds"] / plain["seconds"])
+        ratio("the same on a refit", ours["refit"]["seconds"] / plain["refit"]["seconds"])
+
+    def diary(self):
+        self.against_plain("diary", "q1:q5 ~ time * arm + (1 | id) + ar1(time | id)")
+
+    def subscales(self):
+        trial = self.trial_fit("nuts")
+        formula = "a(q1:q7) + b(q8:q14) + c(q15:q21) ~ time * arm + (1 + time | id)"
+        ours = self.ours("subscales nuts", formula, {}, self.workload("subscales"))
+        cost = trial["rate"] * trial["responses"] / (ours["rate"] * ours["responses"])
+        ratio("cost of an effective draw per response, over trial's", cost)
 
     def others(self):
         cases = {
@@ -194,8 +209,8 @@ class Benchmark:
 
 
 WORK = [
-    *("trial", "rerun", "heterogeneity", "habits", "others", "irem", "nominal", "registry", "scores", "small"),
-    "registry_nuts",
+    *("trial", "rerun", "heterogeneity", "habits", "diary", "subscales", "others", "irem", "nominal", "registry"),
+    *("scores", "small", "registry_nuts"),
 ]
 
 if __name__ == "__main__":
