@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import gammaincc
 
 from longirt.arguments import require_seed
 from longirt.checks.estimated import person_scores
@@ -12,7 +13,6 @@ from longirt.checks.residuals import Residuals, residuals_for
 from longirt.checks.statement import statement
 from longirt.checks.tally import ALPHA, Clusters, Tally, no_rows, ratio, sum_by, verdict
 from longirt.integration.forecast.filter import follow, in_row_order
-from longirt.integration.moments import skewed_cdf
 from longirt.results.core.fitted import Fitted, central
 from longirt.results.core.occasions import Occasions, occasions
 from longirt.results.persons.ids import id_columns
@@ -107,7 +107,9 @@ def _person_table(fit: Fitted, seen: Occasions, surprise: np.ndarray) -> pd.Data
     persons, number, n_visits = np.unique(seen.data.person, return_inverse=True, return_counts=True)
     excess, variance, third = sum_by(number, len(persons), surprise).T
     misfit = ratio(excess, np.sqrt(variance))
-    p = skewed_cdf(-misfit, -ratio(third, variance**1.5).clip(0.01))
+    # At a floor the skew is too large for the cube root of `skewed_cdf` to hold so far out.
+    shape = 4 / ratio(third, variance**1.5).clip(0.01) ** 2
+    p = gammaincc(shape, (shape + np.sqrt(shape) * misfit).clip(0))
     columns = {**id_columns(fit.design).iloc[persons].reset_index(drop=True), "visits": n_visits}
     responses = np.bincount(number, seen.data.observed.sum(1)).astype(int)
     return pd.DataFrame(columns | {"responses": responses, "misfit": misfit, "p": p, "flagged": p < ALPHA})

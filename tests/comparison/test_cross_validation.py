@@ -20,8 +20,10 @@ def test_measures_match_the_normal_closed_forms():
     assert list(found["coverage"]) == [False, True, True]
 
 
-def test_error_is_that_of_the_true_conditional_normal_and_no_visit_sees_itself():
+@pytest.mark.parametrize("many_persons", [5000, 1000], ids=["five folds", "two folds and few draws"])
+def test_error_is_that_of_the_true_conditional_normal_and_no_visit_sees_itself(many_persons, monkeypatch):
     """Given the first of two visits, with a correlation of 0.8 and an SD of 5, the second has an SD of 3."""
+    monkeypatch.setattr("longirt.comparison.cross_validation._MANY_PERSONS", many_persons)
     rng, data = np.random.default_rng(1), longirt.schedule(1500, (0, 1))
     data["y"] = np.repeat(rng.normal(0, np.sqrt(20), 1500), 2) + rng.normal(0, np.sqrt(5), 3000) + 2 * data["week"]
     data = data.sample(frac=1, random_state=0)

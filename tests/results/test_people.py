@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 import longirt
 from longirt import LongirtError
 from longirt.integration.posterior.persons import Persons
+from longirt.results.persons import over_draws
 from longirt.results.persons.ids import with_row_ids
 from tests.brute_force import growth_posterior, value
 from tests.results.sampled import sample, weighted_quantiles
@@ -41,6 +42,20 @@ def test_a_posteriors_traits_are_the_mean_over_its_draws():
     persons = Persons(fit.structure, fit.specification.data(fit.design.rows.take(rows)))
     means = [persons.latents(fit.estimate.draws.take(n), 1).trait.mean for n in range(fit.n_draws)]
     np.testing.assert_allclose(fit.traits(trial().iloc[rows])["estimate"], np.mean(means, axis=0), atol=0.005)
+
+
+@pytest.mark.parametrize(("widening", "n_passes"), [(0.02, 2), (1.0, 2 + 128)])
+def test_a_large_study_takes_one_draw_only_if_that_changes_no_error(widening, n_passes, monkeypatch):
+    """Draws that lie a fiftieth as far from the maximum stand for 2,500 times the persons."""
+    fit, passes = fitted("score"), []
+    point, draws = fit.estimate.point, fit.estimate.draws
+    draws = draws._make(at + widening * (drawn - at) for at, drawn in zip(point, draws, strict=True))
+    fit = replace(fit, estimate=replace(fit.estimate, draws=draws))
+    expected, latents = fit.traits(), Persons.latents
+    monkeypatch.setattr(over_draws, "_LARGE", 0)
+    monkeypatch.setattr(Persons, "latents", lambda *arguments: passes.append(1) or latents(*arguments))
+    pd.testing.assert_frame_equal(fit.traits(), expected, rtol=1e-3, atol=1e-3)
+    assert len(passes) == n_passes
 
 
 def test_sleepstudy_matches_lme4(shared):

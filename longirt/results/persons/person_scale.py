@@ -4,15 +4,15 @@ import numbers
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, owens_t
+from scipy.special import ndtr
 
 from longirt.errors import LongirtError, LongirtWarning
 from longirt.formula.design import Design
-from longirt.integration.moments import Moments
+from longirt.integration.moments import Moments, SkewNormal
 from longirt.integration.posterior.persons import Persons
 from longirt.model.parameters import Parameters
 from longirt.results.core.fitted import Fitted
@@ -62,7 +62,7 @@ def require_scale(fit: Fitted, purpose: str) -> None:
 
 def mean_epsilon(fit: Fitted) -> np.ndarray:
     """The posterior mean for each person with a response."""
-    (epsilon,) = _averaged(fit, fit.design, lambda _, log_scale: _SkewNormal.matching(log_scale).mean_exp())
+    (epsilon,) = _averaged(fit, fit.design, lambda _, log_scale: SkewNormal.matching(log_scale).mean_exp())
     return epsilon[np.unique(fit.design.rows.person[fit.design.answered])]
 
 
@@ -73,7 +73,7 @@ def _probability(population: np.ndarray, quantile: float, parameters: Parameters
     means = population @ parameters.scale_coef
     sd = max(abs(parameters.scale_sd), _TINY)
     cut = brentq(lambda at: ndtr((at - means) / sd).mean() - quantile, means.min() - 40 * sd, means.max() + 40 * sd)
-    return _SkewNormal.matching(log_scale).chance_above(cut)
+    return SkewNormal.matching(log_scale).chance_above(cut)
 
 
 def _averaged(fit: Fitted, design: Design, *functions: Callable[[Parameters, Moments], np.ndarray]) -> list[Any]:
@@ -87,25 +87,3 @@ def _averaged(fit: Fitted, design: Design, *functions: Callable[[Parameters, Mom
         return [Moments(value, 0 * value, 0 * value) for value in values]
 
     return [part.mean for part in (over_draws(fit, at) if fit.method == "nuts" else at(fit.estimate.point))]
-
-
-class _SkewNormal(NamedTuple):
-    """Responses mostly bound epsilon on one side, and a normal prior cut off softly has just this shape."""
-
-    location: np.ndarray
-    width: np.ndarray
-    delta: np.ndarray
-
-    @classmethod
-    def matching(cls, moments: Moments) -> "_SkewNormal":
-        sd = np.sqrt(moments.variance).clip(_TINY)
-        shift = np.cbrt(np.clip(moments.third / sd**3, -0.99, 0.99) * 2 / (4 - np.pi))  # of the mean, in SDs
-        stretch = np.hypot(1, shift)
-        return cls(moments.mean - shift * sd, stretch * sd, shift / stretch * np.sqrt(np.pi / 2))
-
-    def chance_above(self, cut: float) -> np.ndarray:
-        z = (cut - self.location) / self.width
-        return np.clip(ndtr(-z) + 2 * owens_t(z, self.delta / np.sqrt(1 - self.delta**2)), 0, 1)
-
-    def mean_exp(self) -> np.ndarray:
-        return 2 * np.exp(self.location + self.width**2 / 2) * ndtr(self.delta * self.width)

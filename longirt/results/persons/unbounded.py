@@ -1,10 +1,9 @@
 """Persons' expected answers where continuous or count items leave the scale without ends."""
 
 import numpy as np
-from scipy.special import ndtri
 
 from longirt.data.numbers import CONTINUOUS
-from longirt.integration.moments import Moments
+from longirt.integration.moments import lognormal_quantile
 from longirt.integration.posterior.answers import expected_shares
 from longirt.integration.posterior.persons import Persons
 from longirt.results.core.fitted import Fitted
@@ -25,15 +24,5 @@ def unbounded_expectations(
     lowest[np.equal(coding.types, CONTINUOUS)] = -np.inf
     highest[coding.is_number] = np.inf
     ends = (lowest.sum(), highest.sum()) if summed else (lowest, highest)
-    lower, upper = (_quantile(found, probability).clip(*ends) for probability in tails(confidence))
+    lower, upper = (lognormal_quantile(found, probability).clip(*ends) for probability in tails(confidence))
     return moment_columns(found, confidence) | {"lower": lower, "upper": upper}
-
-
-def _quantile(moments: Moments, probability: float) -> np.ndarray:
-    """Of the shifted lognormal with these moments, which is exact for a count's mean under a normal trait."""
-    skew = moments.third / np.maximum(moments.variance, 1e-200) ** 1.5
-    variation = 2 * np.sinh(np.arcsinh(np.abs(skew).clip(1e-6) / 2) / 3)  # solves skew = v^3 + 3 v
-    sd = np.sqrt(np.log1p(variation**2))
-    sign = np.copysign(1.0, skew)
-    standard = sign * np.expm1(sd * sign * ndtri(probability) - sd**2 / 2) / variation
-    return moments.mean + np.sqrt(moments.variance) * standard

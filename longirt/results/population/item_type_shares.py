@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from longirt.data.scores import points_table
-from longirt.integration.prior.totals import as_residuals, normal_counts
-from longirt.model.parameters import Array, Parameters, canonical, with_sites_as_persons
+from longirt.integration.moments import skewed_cdf
+from longirt.integration.prior.totals import as_residuals
+from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import (
     Data,
     Predictor,
@@ -25,10 +25,9 @@ from longirt.model.predictor import (
     predictor_given,
 )
 from longirt.results.core.fitted import Fitted
+from longirt.results.population.point_sets import N_SETS, PointSets
 from longirt.runtime import compiled
 
-_SETS = 256  # of one quasi-random sequence
-_POINTS = 128
 _REPLICATES = 4  # of the answers at each point
 
 
@@ -37,49 +36,31 @@ class MixedShares:
     """A person passes if `weights` @ their totals is at least `bound`, which for a continuous stand-in is `between`."""
 
     fit: Fitted
-    data: Data
-    person_shares: np.ndarray
+    sets: PointSets
     weights: np.ndarray  # [visit]
     bound: float
     between: float
-    typical: bool
     _at_centre: dict[bytes, float] = field(default_factory=dict)  # by rows; the estimate and its draws both ask
 
     def __call__(self, draws: Parameters, visits: np.ndarray) -> np.ndarray:
         """[draw], for the rows `visits` [visit, person]."""
-        centre = canonical(with_sites_as_persons(self.fit.estimate.point.take(None)))
-        rows, residuals = self._points(centre.take(0), visits)
+        rows = self.sets.rows(visits)
+        residuals = as_residuals(self.sets.counts, self.sets.normals)
         powers = _powers(self.fit)
 
-        def by_set(parameters: Parameters, places: np.ndarray) -> np.ndarray:
-            found = np.asarray(_cumulants(self.fit.structure, powers, parameters.take(places), rows, residuals))
-            by_visit = found.reshape(_SETS, 3, len(visits), _POINTS)
+        def by_set(parameters: Parameters) -> np.ndarray:
+            found = np.asarray(_cumulants(self.fit.structure, powers, parameters, rows, residuals))
+            by_visit = found.reshape(N_SETS, 3, len(visits), -1)
             mean, variance, third = np.einsum("scvp,cv->csp", by_visit, self.weights ** np.arange(1, 4)[:, None])
             sd = np.sqrt(variance.clip(1e-100))
-            return _chance_above((self.between - mean) / sd, third / sd**3).mean(1)
+            return 1 - skewed_cdf((self.between - mean) / sd, third / sd**3).mean(1)
 
-        at_centre = by_set(centre, np.zeros(_SETS, int))
-        n_draws = len(draws.item)
-        batches = [np.arange(start, start + _SETS) % n_draws for start in range(0, n_draws, _SETS)]
-        moved = np.concatenate([by_set(draws, batch) - at_centre for batch in batches])[:n_draws]
         if (key := visits.tobytes()) not in self._at_centre:
-            self._at_centre[key] = self._simulated(centre.take(0), rows, residuals)
-        return (self._at_centre[key] + moved).clip(0, 1)
+            self._at_centre[key] = self._simulated(rows, residuals)
+        return self.sets.shares(by_set, draws, self._at_centre[key])
 
-    def _points(self, centre: Parameters, visits: np.ndarray) -> tuple[Data, Residuals]:
-        """Persons and their latent variables, with a leading axis of sets."""
-        from scipy.stats import qmc
-
-        counts = normal_counts(self.fit.structure, self.data, len(visits))
-        uniform = qmc.Sobol(1 + sum(counts), rng=0).random(_SETS * _POINTS).reshape(_SETS, _POINTS, -1)
-        normals = as_residuals(counts, ndtri(uniform[..., 1:].clip(1e-9, 1 - 1e-9)))
-        order = np.lexsort((visits[0], (self.data.fixed @ centre.coef)[visits[0]].round(9)))
-        ranks = np.searchsorted(self.person_shares[order].cumsum()[:-1], uniform[..., 0], side="right")
-        chosen = visits[:, order[ranks]].swapaxes(0, 1).reshape(_SETS, -1)
-        rows = self.data.take(chosen)._replace(person=np.tile(np.arange(_POINTS), (_SETS, len(visits))))
-        return rows, normals._replace(person=0 * normals.person, scale=0 * normals.scale) if self.typical else normals
-
-    def _simulated(self, centre: Parameters, rows: Data, residuals: Residuals) -> float:
+    def _simulated(self, rows: Data, residuals: Residuals) -> float:
+        centre = self.sets.centre.take(0)
         rng = np.random.default_rng(0)
         shares = []
         for _ in range(_REPLICATES // 2):
@@ -87,14 +68,8 @@ class MixedShares:
             for uniform in half, 1 - half:
                 answers = np.asarray(_answers(self.fit.structure, centre, rows, residuals, uniform))
                 totals = self.fit.outcome.totals(answers.reshape(-1, answers.shape[-1]))
-                shares.append(self.weights @ totals.reshape(_SETS, -1, _POINTS) >= self.bound)
+                shares.append(self.weights @ totals.reshape(N_SETS, -1, self.sets.n_points) >= self.bound)
         return float(np.mean(shares))
-
-
-def _chance_above(z: np.ndarray, skew: np.ndarray) -> np.ndarray:
-    """Wilson and Hilferty's cube root makes a gamma variable nearly normal, and is smooth at its lower end."""
-    skew = np.copysign(np.abs(skew).clip(1e-6), skew)
-    return ndtr(-6 / skew * (np.cbrt(1 + skew * z / 2) - 1) - skew / 6)
 
 
 def _powers(fit: Fitted) -> np.ndarray:

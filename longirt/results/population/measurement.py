@@ -14,6 +14,7 @@ from longirt.formula.survey import in_proportion
 from longirt.integration.forecast.filter import Mixture, Visits, follow, pooled_normal
 from longirt.integration.moments import weighted_moments
 from longirt.integration.prior.curves import LANES
+from longirt.integration.prior.totals import possible_totals, total_chances
 from longirt.model.parameters import Parameters
 from longirt.model.predictor import Data, Predictor, reported_trait
 from longirt.results.core.answer_values import category_chances, point_values
@@ -25,6 +26,8 @@ from longirt.results.population.consistency import alpha_and_omega
 
 TEST = "(test)"
 _STEP = 1e-4
+_IMPOSSIBLE = 1e-9  # a category that nobody chose is never more likely
+_MAX_TOTALS = 20_000  # rows of a score table
 
 
 def information(fit: Fitted, at: Any = None) -> pd.DataFrame:
@@ -107,14 +110,10 @@ def score_table(fit: Fitted, *, confidence: float = CONFIDENCE) -> pd.DataFrame:
         raise LongirtError("A score table takes items as independent given the trait. Fit without testlets=.")
     if fit.outcome.has_numbers:
         raise LongirtError("With continuous or count items the totals cannot be listed. Use traits() to score persons.")
-    totals, joint = np.zeros(1), weight[None]
-    for points, chances in zip(point_values(fit), category_chances(fit, parameters, average, nodes)[0], strict=True):
-        possible = chances.max(1) > 1e-9
-        sums = totals + points[possible, None]
-        _, first, place = np.unique(sums.round(8), return_index=True, return_inverse=True)
-        totals, before, joint = sums.ravel()[first], joint, np.zeros((len(first), len(weight)))
-        for places, chance in zip(place.reshape(sums.shape), chances[possible], strict=True):
-            joint[places] += before * chance
+    exists = fit.outcome.item_coding().exists
+    chances = category_chances(fit, parameters, average, nodes)[0, :, : exists.shape[1]]
+    totals, before = possible_totals(point_values(fit), exists & (chances.max(-1) > _IMPOSSIBLE), _MAX_TOTALS)
+    joint = np.asarray(total_chances(before, chances)) * weight
     share = joint.sum(1)
     trait = weighted_moments(reported_trait(parameters, average, nodes), joint / share[:, None], 1)
     return pd.DataFrame({"total": totals, **moment_columns(trait, confidence), "share": share})

@@ -6,27 +6,30 @@ from math import gcd, lcm
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri, roots_hermitenorm
+from scipy.special import ndtr, roots_hermitenorm
 
 from longirt.arguments import require_number
 from longirt.data.coding import Coding
 from longirt.data.numbers import CONTINUOUS
 from longirt.data.scores import points_table
 from longirt.errors import LongirtError
-from longirt.integration.prior.totals import normal_counts, passing_shares
+from longirt.integration.prior.totals import passing_shares, possible_totals
 from longirt.model.parameters import Parameters, canonical, with_sites_as_persons
 from longirt.model.predictor import Data, log_visit_scale
 from longirt.results.core.fitted import Fitted
 from longirt.results.core.grids import Population
 from longirt.results.population.expected import ByDraw
 from longirt.results.population.item_type_shares import MixedShares
+from longirt.results.population.point_sets import PointSets
 
 ByRows = Callable[[Parameters, np.ndarray], np.ndarray]  # draws and rows [visit, person] -> share [draw]
 
 MAX_TOTALS = 1001
-_SETS, _POINTS = 256, 64  # of one quasi-random sequence
+_POINTS = 64  # in a set
+_POINTS_WITH_NUMBERS = 128  # whose answers are simulated too
 _SCALE_NODES = 15
-_CHUNK, _SLACK = 2**20, 1e-9
+_CHUNK = 2**20
+_SLACK = 1e-9
 
 
 class CutOff(NamedTuple):
@@ -82,14 +85,13 @@ def _common_step(values: np.ndarray) -> float:
     return gcd(*(value.numerator for value in fractions)) / lcm(*(value.denominator for value in fractions))
 
 
-def _lattice(coding: Coding, score: str) -> tuple[np.ndarray, float, float]:
-    """What each answer adds in steps [item, category], the lowest total, and the step."""
+def _lattice(coding: Coding, score: str) -> tuple[float, float]:
+    """The lowest total, and the step of which all others are multiples above it."""
     values = points_table(coding, score)
     least = values.min(1, where=coding.exists, initial=np.inf)
     least[coding.is_number] = 0.0  # a count adds steps of one point
     above = (values - least[:, None]) * (coding.exists | coding.is_number[:, None])
-    step = _common_step(above)
-    return np.rint(above / step).astype(int), least.sum(), step
+    return least.sum(), _common_step(above)
 
 
 def _continuity_bound(fit: Fitted, cut_off: CutOff) -> float:
@@ -97,7 +99,7 @@ def _continuity_bound(fit: Fitted, cut_off: CutOff) -> float:
     if fit.recipe.coding is not None:
         if CONTINUOUS in fit.recipe.coding.types:
             return cut_off.bound
-        _, least, step = _lattice(fit.recipe.coding, fit.recipe.score)
+        least, step = _lattice(fit.recipe.coding, fit.recipe.score)
     elif (fit.design.rows.score[fit.design.answered] % 1 == 0).all():
         least, step = 0.0, 1.0
     else:
@@ -148,54 +150,23 @@ def _passing(draws: Parameters, rows: list[Data], weights: np.ndarray, scale: fl
 
 
 def _of_numbers(fit: Fitted, data: Data, person_shares: np.ndarray, cut_off: CutOff, typical: bool) -> ByRows:
-    return MixedShares(
-        fit,
-        data,
-        person_shares,
-        np.array(cut_off.weights),
-        cut_off.bound - _SLACK,
-        _continuity_bound(fit, cut_off),
-        typical,
-    )
+    sets = PointSets(fit, data, person_shares, len(cut_off.weights), _POINTS_WITH_NUMBERS, typical=typical)
+    return MixedShares(fit, sets, np.array(cut_off.weights), cut_off.bound - _SLACK, _continuity_bound(fit, cut_off))
 
 
 def _of_items(fit: Fitted, data: Data, person_shares: np.ndarray, cut_off: CutOff, typical: bool) -> ByRows:
-    """The share at the fit's centre takes every set of points. A draw takes one set, for its difference from there."""
-    from scipy.stats import qmc
-
-    structure, centre = fit.structure, canonical(with_sites_as_persons(fit.estimate.point.take(None)))
-    steps, passes = _passing_totals(fit, cut_off)
-    n_effects, n_visits = data.person_design.shape[1], len(cut_off.weights)
-    n_normals = sum(normal_counts(structure, data, n_visits))
-    uniform = qmc.Sobol(1 + n_normals, rng=0).random(_SETS * _POINTS).reshape(_SETS, _POINTS, -1)
-    normals = ndtri(uniform[..., 1:].clip(_SLACK, 1 - _SLACK))
-    normals[..., [*range(n_effects), n_effects + n_visits]] *= not typical
+    """Given the latent variables, the chance of every total is known."""
+    n_visits = len(cut_off.weights)
+    coding = fit.outcome.item_coding()
+    totals, before = possible_totals(points_table(coding, fit.recipe.score), coding.exists, MAX_TOTALS)
+    by_visit = np.meshgrid(*[totals] * n_visits, indexing="ij")
+    passes = 1.0 * cut_off.is_met(np.tensordot(cut_off.weights, by_visit, 1))
+    sets = PointSets(fit, data, person_shares, n_visits, _POINTS, typical=typical)
 
     def at_row(draws: Parameters, visits: np.ndarray) -> np.ndarray:
-        # With persons in the order of their predictions, each set of points spans them evenly.
-        logits = data.item_design @ centre.item[0, :, centre.item.shape[2] - data.item_design.shape[1] :].mean(0)
-        order = np.lexsort((visits[0], (data.fixed @ centre.coef[0] + logits)[visits[0]].round(9)))
-        ranks = np.searchsorted(person_shares[order].cumsum()[:-1], uniform[..., 0], side="right")
-        chosen = visits[:, order[ranks]].swapaxes(0, 1).reshape(_SETS, -1)
-        rows = data.take(chosen)._replace(person=np.tile(np.arange(_POINTS), (_SETS, len(visits))))
-
-        def by_set(parameters: Parameters, places: np.ndarray) -> np.ndarray:
-            return np.asarray(passing_shares(structure, steps, passes, parameters.take(places), rows, normals))
-
-        at_centre, n_draws = by_set(centre, np.zeros(_SETS, int)), len(draws.item)
-        batches = [np.arange(start, start + _SETS) % n_draws for start in range(0, n_draws, _SETS)]
-        moved = np.concatenate([by_set(draws, batch) - at_centre for batch in batches])[:n_draws]
-        return (at_centre.mean() + moved).clip(0, 1)
+        rows = sets.rows(visits)
+        return sets.shares(
+            lambda own: np.asarray(passing_shares(fit.structure, before, passes, own, rows, sets.normals)), draws
+        )
 
     return at_row
-
-
-def _passing_totals(fit: Fitted, cut_off: CutOff) -> tuple[np.ndarray, np.ndarray]:
-    """Each answer's steps as marks [item, category, step], and which totals pass."""
-    steps, least, step = _lattice(fit.outcome.item_coding(), fit.recipe.score)
-    if (n_totals := steps.max(1).sum() + 1) > MAX_TOTALS:
-        raise LongirtError(
-            f"The total has {n_totals:,} possible values, and shares allow {MAX_TOTALS:,}. Use model='score' for them."
-        )
-    totals = np.meshgrid(*[least + step * np.arange(n_totals)] * len(cut_off.weights), indexing="ij")
-    return np.eye(steps.max() + 1)[steps], 1.0 * cut_off.is_met(np.tensordot(cut_off.weights, totals, 1))
