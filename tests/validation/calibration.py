@@ -20,7 +20,7 @@ from scipy.stats import chisquare
 import longirt
 from longirt.engines.optimize import mode
 from longirt.engines.sample import nuts
-from longirt.model.build import Model
+from longirt.model.build import Model, build_model
 from longirt.results.core.refit import fit_model
 from tests.simulated import FORMULA, MODELS, options, trial
 
@@ -90,7 +90,25 @@ def drawn(name, seed):
             break
     response = truth["y"].astype(model.data.response.dtype)
     items = model.items._replace(response=response) if response.dtype.kind == "i" else model.items
-    return truth, replace(model, data=model.data._replace(response=response), items=items)
+    swapped = replace(model, data=model.data._replace(response=response), items=items)
+    return pointed_by_the_data(truth, swapped) if model.layout.oriented.any() else (truth, swapped)
+
+
+def pointed_by_the_data(truth, model):
+    """With the start and the trait's direction that a fit takes from its responses, and the truth turned that way.
+
+    The prior gives slopes of either sign. The first data's direction could cut through the middle of the posterior.
+    """
+    codes = model.design.rows.codes.copy()
+    codes[model.rows] = model.data.response
+    is_constant = np.ptp(codes, axis=0) == 0  # a fit would refuse such an item
+    codes[0, is_constant] = np.abs(codes[0, is_constant] - 1)
+    own = build_model(replace(model.design, rows=replace(model.design.rows, codes=codes)), model.options, bayesian=True)
+    raw = np.concatenate([truth[f"{site.name}_raw"].ravel() for site in model.layout.sites])
+    if (raw @ model.layout.reference) * (raw @ own.layout.reference) < 0:
+        turned = ["discrimination", "option_slope", *["coef"] * (not model.specification.structure.effects_on_offset)]
+        truth = truth | {name: -truth[name] for name in turned if name in truth}
+    return truth, replace(model, layout=replace(model.layout, reference=own.layout.reference), start=own.start)
 
 
 class Watched:
