@@ -1,7 +1,6 @@
 """`SubscaleFit`: a fit of several traits, with the methods of `Fit`."""
 
 from longirt.arguments import require_choice
-from longirt.checks.check import check
 from longirt.checks.dropout import dropout
 from longirt.checks.fit_indices import fit_indices
 from longirt.checks.invariance import invariance
@@ -42,7 +41,6 @@ class SubscaleFit(Fit):
     item_trends = with_failure(for_each_trait(item_trends))
     rank_options = with_failure(for_each_trait(rank_options))
     option_scores = with_failure(for_each_trait(option_scores))
-    check = for_each_trait(check)
     invariance = for_each_trait(invariance, refitted=True)
     dropout = for_each_trait(dropout)
     tipping_point = with_failure(for_each_trait(tipping_point))

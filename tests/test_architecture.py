@@ -8,6 +8,8 @@ import pytest
 
 import longirt
 from longirt.model.named import MODELS
+from tests.model import test_families
+from tests.simulated import ITEM_MODELS
 
 ROOT = Path(longirt.__file__).parent
 PATH = [
@@ -71,3 +73,20 @@ def test_nothing_after_the_model_asks_which_it_is(package):
     assert [
         (name, part.lineno) for name, part in names if isinstance(part, ast.Constant) and part.value in MODELS
     ] == []
+
+
+def test_no_battery_lists_the_models_by_hand():
+    """It would miss the next model. `tests.simulated.every` marks those that are too slow for CI."""
+    by_hand = [
+        (file.name, node.lineno)
+        for file in Path(__file__).parent.rglob("test_*.py")
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "pytest.mark.parametrize"
+        if sum(getattr(case, "value", None) in list(MODELS) for case in getattr(node.args[1], "elts", ())) > 2
+    ]
+    assert by_hand == []
+
+
+def test_the_battery_of_families_has_every_item_models():
+    covered = {MODELS[case.model].family for case in test_families.CASES.values()}
+    assert covered == {MODELS[name].family for name in ITEM_MODELS}

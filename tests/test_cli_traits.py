@@ -79,6 +79,8 @@ def test_commands_compare_traits_and_take_one_for_a_plot_or_a_plan():
         ("report(path, ids=True) lists them.", "longirt report --ids lists them."),
         ("fit with item_effects={'q1': 'week + arm'}.", "fit with --item-effects 'q1=week + arm'."),
         ("longirt.fit(..., testlets=[['q1', 'q2'], ['q4', 'q7']]).", "--testlets q1,q2 --testlets q4,q7."),
+        ("longirt.fit(..., item_effects={'q3': 'C(week)'}).", "--item-effects 'q3=C(week)'."),
+        ("longirt.fit(..., model='irem'). longirt.fit('y ~ x', ...).", "--model irem. --formula 'y ~ x'."),
         ("y ~ ar1(t | id, by=arm) + cr(t, df=4)", "y ~ ar1(t | id, by=arm) + cr(t, df=4)"),
     ],
 )

@@ -48,9 +48,9 @@ _REMEDIES: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"Convert them with pandas\.to_numeric": "Correct them in the file, or name the column in --numbers",
     r"(?<![\w.`'])(contrast|tipping_point|report)\((?:path, )?((?:\w+=[^()]*)?)\)": _command,
     r"\b(summary|traits)\(\)": r"\1.csv",
-    r"fit\.invariance\(.*?\) give the": "the report's shifts of single items give the",
     r" plot\.curves\(items\) draws any others\.": "",
     r"longirt\.fit\(\.\.\., testlets=\[\[(.*?)\]\]\)": _testlets,
+    r"longirt\.fit\(\.\.\., ((?:[^()]|\([^()]*\))*)\)": r"\1",
     r"\b(item|discrimination)_effects=\{((?:'[^']*': '[^']*'(?:, )?)+)\}": _effects,
     r"choose some with items=": "choose some with --where",
     r"Give the values by id, as in .* or on the command line in --subjects": "Name a file that has it in --subjects",
@@ -59,9 +59,10 @@ _REMEDIES: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\bvisit_term=False\b": "--no-visit-term",
     r"\bheterogeneity=False\b": "--no-heterogeneity",
     r"\b(change|ids|randomized|heterogeneity)=True\b": r"--\1",
+    r"\bvisit_scale='": "--visit-scale '",
     r"\bguessing=True\b": "--guessing estimate",
     r"\breverse=\[\]": "--reverse none",
-    r"\b(method|model|se|of|by|person)='([\w-]+)'": r"--\1 \2",
+    r"\b(method|model|se|of|by|person|discrimination|thresholds)='([\w-]+)'": r"--\1 \2",
 }
 
 

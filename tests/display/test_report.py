@@ -15,7 +15,7 @@ from longirt.display.methods import paragraph
 from longirt.display.pictures import Picture
 from longirt.display.text import span
 from tests.results.test_diaries import score_fit
-from tests.simulated import FORMULA, fitted, trial
+from tests.simulated import FORMULA, MODELS, every, fitted, trial
 
 HEADINGS = ["Answer", "Data", "Model", "Convergence", "Comparison with scores", "Checks", "Missing visits", "Items"]
 
@@ -64,10 +64,10 @@ def quiet_fit(formula, data, **options):
 
 
 # The slow ones take paths that the others and the plots' tests cover.
-SLOW = [pytest.param(model, marks=pytest.mark.study) for model in ("partial-credit", "nested-logit", "irem")]
+SLOW = ("partial-credit", "nested-logit", "irem")
 
 
-@pytest.mark.parametrize("model", ["graded", "liu-hedeker", "nominal", "score", *SLOW])
+@pytest.mark.parametrize("model", every(MODELS, study=SLOW))
 def test_every_model_has_a_whole_report_that_starts_with_its_answer(model, page, tmp_path):
     found, row = page(fitted(model), rendered=model == "nominal"), fitted(model).contrast("arm", at={"week": 8}).iloc[0]
     assert found.within("h2") == [*HEADINGS[: 7 if model == "score" else 8], "Methods"]

@@ -21,7 +21,7 @@ def at_maximum(fit, rows):
     return trait.mean[-1], np.sqrt(trait.variance[-1])
 
 
-@pytest.mark.parametrize("model", ["graded", "liu-hedeker", "irem", "nested-logit"])
+@pytest.mark.parametrize("model", simulated.every(simulated.ITEM_MODELS, study=["partial-credit", "nominal"]))
 def test_the_estimate_agrees_with_joint_integration(model):
     fit, data = simulated.fitted(model), simulated.trial(model)
     for person in (1, 2, 3):
