@@ -71,10 +71,12 @@ def _estimation(fit: Fitted) -> str:
     estimate = fit.estimate
     unit = fit.recipe.cluster or "person"
     if fit.method == "nuts":
+        statistics = estimate.statistics
         return (
-            f"The posterior was sampled with the No-U-Turn sampler in NumPyro ({counted(estimate.n_chains, 'chain')} "
-            f"of {fit.n_draws // estimate.n_chains:,} draws), with the priors listed above. Estimates are posterior "
-            "means with equal-tailed intervals."
+            "The posterior was sampled by Hamiltonian Monte Carlo, with NumPyro's No-U-Turn transition "
+            f"({counted(estimate.n_chains, 'chain')} of {fit.n_draws // estimate.n_chains:,} draws, with a mean of "
+            f"{statistics['n_steps'].mean():.1f} steps and a tree depth of at most {statistics['tree_depth'].max():.0f}"
+            "), under the priors listed above. Estimates are posterior means with equal-tailed intervals."
         )
     integration = "in closed form" if fit.structure.family.is_normal else "numerically"
     return (
