@@ -69,10 +69,11 @@ def test_order_labels_codes_units_and_layout_change_nothing(model, seed, ids, of
 def test_a_posterior_does_not_depend_on_the_unit_of_time(run):
     found = sampled(FORMULA, trial().assign(week=trial().week * 1e6), arm="arm", **run)
     clean = fitted("graded", "nuts")
-    scaled, expected = found.summary("coef").mul([1e6, 1, 1e6], axis=0), clean.summary("coef")
+    scaled = found.summary("coef")[NUMBERS].mul([1e6, 1, 1e6], axis=0)
+    expected = clean.summary("coef")
     assert clean.diagnostics.ess_bulk > 0.25 * clean.n_draws
     error = expected["se"] * np.sqrt(1 / found.diagnostics.ess_bulk + 1 / clean.diagnostics.ess_bulk)
-    assert (scaled[NUMBERS] - expected[NUMBERS]).abs().le(4 * error, axis=0).all(axis=None)
+    assert (scaled - expected[NUMBERS]).abs().le(4 * error, axis=0).all(axis=None)
 
 
 def test_age_as_time():
