@@ -1,6 +1,7 @@
 """Refusals of terms within persons that the rows cannot support: `ar1`, periods and `visit_scale`."""
 
 import numpy as np
+import pandas as pd
 
 from longirt.errors import LongirtError
 from longirt.formula.checks import require_independent
@@ -38,7 +39,7 @@ def serial_gaps(recipe: Recipe, rows: Rows) -> np.ndarray:
 
 
 def _n_units(rows: Rows, n_levels: int) -> int:
-    return len(np.unique(np.column_stack([rows.person, rows.period[:, :n_levels]]), axis=0))
+    return len(pd.DataFrame(np.column_stack([rows.person, rows.period[:, :n_levels]])).drop_duplicates())
 
 
 def _names_persons(recipe: Recipe, key: Key) -> bool:

@@ -105,7 +105,7 @@ def _shared_times(times: np.ndarray, person: np.ndarray) -> tuple[Label, ...] | 
     values, place = np.unique(times, return_inverse=True)
     if len(values) > MAX_VISITS:
         return None
-    owner, visit = np.divmod(np.unique(person.astype(np.int64) * len(values) + place), len(values))
+    owner, visit = np.divmod(np.sort(pd.unique(person.astype(np.int64) * len(values) + place)), len(values))
     persons = np.bincount(visit)
     both = np.bincount(visit[:-1][(np.diff(owner) == 0) & (np.diff(visit) == 1)], minlength=len(values))[:-1]
     apart = both >= _SHARED * np.minimum(persons[:-1], persons[1:])
