@@ -51,6 +51,11 @@ def coupled(coupling: Coupling, parameters: Parameters) -> tuple[Parameters, Arr
     log_prior -= log_diagonal(whole @ whole.mT * coupling.together + coupling.floor) @ (
         coupling.n_earlier + coupling.n_later
     )
+    # Negating a column of the person factor changes no result. Weights w(x) with w(x) + w(-x) = 1 on its diagonal
+    # therefore change no posterior, and they turn a chain back from the mirror image, where its coordinates are poor.
+    is_weighted = (coupling.n_earlier + coupling.n_later > 0) & (np.arange(ends[-1]) < ends[1])
+    scaled = xp.diagonal(whole, axis1=-2, axis2=-1) / xp.sqrt(xp.diagonal(coupling.floor))
+    log_prior -= (xp.logaddexp(0.0, -scaled) * is_weighted).sum(-1)
 
     whole = whole * xp.exp(-log_radius @ coupling.in_unit)[..., None]
     person, visit, group = (whole[..., start:end, start:end] for start, end in pairwise(ends))
