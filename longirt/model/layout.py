@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from longirt.model.parameters import Array, Parameters, by_row, size_of, unflatten
-from longirt.model.subscales.coupling import Coupling, coupled
+from longirt.model.subscales.coupling import Coupling, coupled, joined_factors, on_principal_axes
 
 # The likelihood ignores the radius of the unscaled variance parameters. A tight prior on it changes nothing that is
 # reported, and keeps the sampler from the origin, where their direction is undefined.
@@ -112,6 +112,17 @@ def assemble(layout: Layout, values: Array) -> tuple[Parameters, Array]:
         log_prior = log_prior - _mirror_penalty(parameters.spread, common, layout.unit)
     effects = parameters.group_effect @ xp.swapaxes(parameters.group_factor, -1, -2)
     return parameters._replace(group_effect=effects), log_prior
+
+
+def with_principal_axes(layout: Layout, values: np.ndarray) -> tuple[Layout, np.ndarray]:
+    """For several traits: the same model and point, with the factors `on_principal_axes`."""
+    assert layout.coupling is not None
+    by_value = np.eye(len(values))[layout.has_role("root")]
+    slopes = joined_factors(unflatten((layout.weight * by_value[:, layout.source]).sum(-1), layout.shapes))
+    factor = np.tensordot(by_value @ values, slopes, 1)
+    coupling, turned = on_principal_axes(layout.coupling, factor)
+    change = np.linalg.lstsq(slopes.reshape(len(slopes), -1).T, (turned - factor).ravel())[0]
+    return replace(layout, coupling=coupling), values + change @ by_value
 
 
 def _mirror_penalty(spread: Array, common: Array, unit: Array) -> Array:

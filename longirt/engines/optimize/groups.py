@@ -95,6 +95,7 @@ def _with_effects(model: Model, likelihood: OverGroups, found: Expansion, mode: 
         multiplier=np.pad(layout.multiplier, (0, n_effects), constant_values=-1),
         reference=np.pad(mode.coordinates.layout.reference, (0, n_effects)),
         oriented=np.pad(layout.oriented, (0, n_effects)),
+        coupling=mode.coordinates.layout.coupling,
     )
     mode = by_person(likelihood, found, mode)
     return Mode(

@@ -17,7 +17,7 @@ from longirt.integration.posterior.likelihood import Route, needs_general_route
 from longirt.integration.routes.groups.marginal import OverGroups
 from longirt.integration.routes.nested.marginal import Marginal, distance
 from longirt.model.build import Model
-from longirt.model.layout import assemble
+from longirt.model.layout import assemble, with_principal_axes
 from longirt.model.parameters import Parameters
 from longirt.runtime import compiled, meanwhile, to_host
 
@@ -131,8 +131,13 @@ def _posterior_mode(model: Model, marginal: Route | OverGroups) -> tuple[Mode, n
     root = covariance_root(maximum.information, objective.typical, _WIDEST_PRIOR)
     if stretch := stretch_at(model, maximum.point.free, root):
         objective.coordinates = objective.coordinates._replace(stretch=stretch)
+    free = maximum.point.free
+    layout = objective.coordinates.layout
+    if layout.coupling is not None and len(free) == len(model.start) and not rivals:
+        layout, free = with_principal_axes(layout, free)
+        objective.coordinates = objective.coordinates._replace(layout=layout)
     if stretch or is_costly:
-        maximum = objective.maximize(objective.evaluate(maximum.point.free), tolerance=0.01, stale=0.1)
+        maximum = objective.maximize(objective.evaluate(free), tolerance=0.01, stale=0.1)
     return objective.mode(maximum, _WIDEST_PRIOR)._replace(rivals=rivals), objective.scale_slope
 
 

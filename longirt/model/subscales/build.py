@@ -25,7 +25,11 @@ from longirt.model.subscales.stacking import at_places, own_places, stacked_shap
 from longirt.wording import listed
 
 MAX_EFFECTS = 24  # of a person, over all traits
-_FIXED_PRIORS = ("person_sd", "person_corr", "group_sd", "group_corr", "residual_sd", "visit_sd")
+_FIXED_PRIORS = (
+    *(f"{kind}_{part}" for kind in ("person", "group") for part in ("sd", "corr", "factor")),
+    "residual_sd",
+    "visit_sd",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -167,11 +171,9 @@ def _joined_sites(parts: dict[str, Model], group_blocks: list[tuple[int, ...]], 
         basis, prior = units[rows_of[trait][0]] * np.eye(len(targets)), Prior("Normal", (0.0, _spread(parts[name])))
         sites.add(f"{name}: shared_loadings", np.zeros(len(targets)), prior, targets, basis, role="root", trait=trait)
 
-    together = 1.0 * (may_correlate & (owner == owner[:, None]))
     start = block_diag(*(person for person, _ in starts), *(visit for _, visit in starts))
-    coupling = Coupling.of(
-        in_unit, start, together, units, bayesian * np.array([earlier.sum(1), earlier.sum(0)], float)
-    )
+    prior_sd = units * np.array([_spread(part) for part in parts.values()])[owner]
+    coupling = Coupling.of(in_unit, start, may_correlate, owner, units, prior_sd, bayesian=bayesian)
     layout = sites.layout(unit=float(units.mean()), unit_variance=False, orient=True)
     is_signed = np.array([part.layout.oriented.any() for part in parts.values()]) @ layout.of_traits() > 0
     return sites, replace(
@@ -201,6 +203,6 @@ def _free_the_unit(sites: Sites, own: Parameters, part: Model, name: str, trait:
         add(f"{name}: residual_sd", 0.5, Prior("Normal", (0.0, _spread(part))), own.visit_sd, layout.unit)
         return diagonal[:0]
     held = diagonal[flatten(sites.constant)[diagonal] != 0]
-    add(f"{name}: unit", np.ones(len(held)), Prior("Normal", (0.0, 1.0)), held)
+    add(f"{name}: unit", np.ones(len(held)), Prior("Normal", (0.0, _spread(part))), held)
     sites.release(held)
     return held if structure.effects_on_offset else diagonal if layout.unit_variance or len(held) else held
