@@ -88,7 +88,7 @@ class Fit(Fitted):
     _repr_html_ = notebook_table
 
     @property
-    def plot(self) -> "Plots":
+    def plot(self) -> Plots:
         """Matplotlib figures, such as `fit.plot.trajectories()`."""
         from longirt.display.plots import Plots
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache, wraps
 from pathlib import Path
 from threading import Lock, RLock
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,13 +20,9 @@ from longirt.cache.folder import if_possible, log
 from longirt.cache.trees import outline
 from longirt.forking import require_own_threads
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-# Measured on the benchmarks: the first halves compilation, the rest shorten small loops. They are not stable API, so
-# those that the installed XLA does not know are left out.
+# Measured on the benchmarks, they shorten small loops. They are not stable API, so those that the installed XLA does
+# not know are left out.
 _WANTED_OPTIONS = {
-    "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
@@ -183,10 +179,10 @@ def single(tree: Any) -> Any:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def in_parallel[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Compiled code releases the interpreter's lock, so threads use every core whenever JAX was imported."""
     items = list(items)
     if len(items) < 2:

@@ -145,7 +145,7 @@ class Levels:
         return at(step), bool(abs(left) < _LEVEL_WITH_THE_MAXIMUM)
 
     def by_person(self, scores: np.ndarray) -> np.ndarray:
-        return sum_by(self.person, self.person.max() + 1, scores)
+        return sum_by(self.person, int(self.person.max()) + 1, scores)
 
     def test(self, statistic: float, small: Constraints, large: Constraints, at: Expansion) -> tuple[float, float]:
         """The scaling of a likelihood ratio, and its p-value. `at` is the small model's maximum.

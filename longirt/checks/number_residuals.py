@@ -19,7 +19,7 @@ class NumberResiduals(NamedTuple):
     skew: np.ndarray  # which the model gives it
 
     @classmethod
-    def of(cls, coding: Coding, observed: np.ndarray, residual: np.ndarray, chances: np.ndarray) -> "NumberResiduals":
+    def of(cls, coding: Coding, observed: np.ndarray, residual: np.ndarray, chances: np.ndarray) -> NumberResiduals:
         """From the arrays of all items. `chances` has the moments, as in `category_chances`."""
         own = coding.is_number
         mean, square, cube = (chances[:, own, power % chances.shape[2]] for power in (1, 2, 3))

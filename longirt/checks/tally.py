@@ -33,7 +33,7 @@ class Clusters:
         if design is not None:
             unit = np.unique(design.clusters[persons], return_inverse=True)[1]
             weights = design.weights[persons] / design.weights[persons].mean()
-        self.count = min(unit.max() + 1, _MAX_CLUSTERS, _MAX_NUMBERS // most_tests)
+        self.count = min(int(unit.max()) + 1, _MAX_CLUSTERS, _MAX_NUMBERS // most_tests)
         self.of_row = unit[place] % self.count
         self.weight = weights[place]  # [row]
         self.fitted = np.zeros((self.count, 0))  # an orthonormal basis of what estimation has taken out of the sums

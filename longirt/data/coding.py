@@ -39,7 +39,7 @@ class Coding:
     values: tuple[tuple[Code, ...], ...]  # [item][category] the code in the user's data
     missing: tuple[tuple[Code, ...], ...]  # [item] codes that mean no response
     types: tuple[str, ...] = ()  # [item] "continuous", "count", or "" for categories; empty where all have categories
-    choices: "Coding | None" = None  # the options and their key, where the categories are wrong and right
+    choices: Coding | None = None  # the options and their key, where the categories are wrong and right
 
     @property
     def is_number(self) -> np.ndarray:
@@ -131,7 +131,7 @@ class Coding:
         return saved | {"choices": self.choices and self.choices.to_dict()}
 
     @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> "Coding":
+    def from_dict(cls, saved: Mapping[str, Any]) -> Coding:
         """The reverse of `to_dict`."""
         values = {name: _nested(value, tuple) for name, value in saved.items()}
         values["choices"] = saved.get("choices") and cls.from_dict(saved["choices"])

@@ -26,7 +26,7 @@ def _method(plot: Callable[..., Any]) -> Callable[..., Any]:
     """A method of `Plots`, from a function that draws a fit of one trait."""
 
     @wraps(plot)
-    def method(plots: "Plots", *arguments: Any, **keywords: Any) -> Any:
+    def method(plots: Plots, *arguments: Any, **keywords: Any) -> Any:
         fit = plots._fit
         if not fit.subscales:
             return _marked(plot(fit, *arguments, **keywords), fit)

@@ -54,7 +54,7 @@ def check_random(recipe: Recipe, frame: pd.DataFrame, rows: Rows) -> None:
         raise LongirtError(
             f"The visits cannot identify the variances and correlations of {terms}: it has "
             f"{counted(len(recipe.person_names), 'effect')}, and persons have at most "
-            f"{counted(np.bincount(rows.person).max(), 'visit')}. Remove the highest-order slope and any that is "
+            f"{counted(int(np.bincount(rows.person).max()), 'visit')}. Remove the highest-order slope and any that is "
             "constant within persons, or drop the correlations with ||."
         )
 

@@ -46,7 +46,7 @@ def find_courses(design: Design, chosen: np.ndarray, groups: Sequence[str]) -> C
     if study.time is not None and study.ordered:
         times = study.planned(frame[study.time])
         rank = np.unique(study.order_of(times), return_inverse=True)[1]
-        progress = rank / max(rank.max(), 1)
+        progress = rank / max(int(rank.max()), 1)
         if progress.any() and len(np.unique(person)) < len(person):
             first, last = np.quantile(progress, [_END, 1 - _END], method="nearest")
             at_baseline = (times == study.baseline).to_numpy()

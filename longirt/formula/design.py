@@ -91,7 +91,7 @@ class Design:
         return np.array(self.recipe.constraints, dtype=float).reshape(shape)
 
     @classmethod
-    def from_recipe(cls, recipe: Recipe, frame: pd.DataFrame, *, warn: bool = True) -> "Design":
+    def from_recipe(cls, recipe: Recipe, frame: pd.DataFrame, *, warn: bool = True) -> Design:
         """The design of new data, or of a loaded fit's own, in the columns of that fit."""
         data = as_frame(frame)
         roles = {role: name for role in ("time", "arm") if (name := getattr(recipe, role)) in data}

@@ -113,7 +113,7 @@ class Outcome(ABC):
         return vars(self) | {"items": list(self.items), "scale": scale, "missing": list(self.missing)}
 
     @staticmethod
-    def from_dict(saved: dict[str, Any]) -> "Outcome":
+    def from_dict(saved: dict[str, Any]) -> Outcome:
         scale = saved["scale"] and Coding.from_dict(saved["scale"])
         items = tuple(saved["items"])
         missing = tuple(saved["missing"])

@@ -237,7 +237,7 @@ class Recipe:
         return json.loads(json.dumps(saved))
 
     @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> "Recipe":
+    def from_dict(cls, saved: Mapping[str, Any]) -> Recipe:
         """The reverse of `to_dict`. The formula passes the same checks as when it was fitted."""
         try:
             values = _with_tuples(dict(saved))

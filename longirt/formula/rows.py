@@ -26,6 +26,6 @@ class Rows:
     def __len__(self) -> int:
         return len(self.person)
 
-    def take(self, index: np.ndarray) -> "Rows":
+    def take(self, index: np.ndarray) -> Rows:
         """The rows chosen by a mask or by positions. Persons keep their numbers."""
         return Rows(*(getattr(self, field.name)[index] for field in fields(self)))

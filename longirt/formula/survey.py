@@ -137,7 +137,7 @@ def _check_clusters(recipe: Recipe, rows: Rows, clusters: np.ndarray) -> None:
                 f"Some levels of {group.name!r} lie in several clusters of {recipe.cluster!r}, which are then not "
                 "independent. Cluster at a higher level, or drop cluster=, since the formula's terms allow for it."
             )
-    n_clusters = cluster.max() + 1
+    n_clusters = int(cluster.max() + 1)
     between = [
         name
         for name, column in zip(recipe.fixed_names, rows.fixed.T, strict=True)

@@ -67,7 +67,7 @@ def _check_serial(recipe: Recipe, rows: Rows) -> None:
     # A lasting level and a score's residual each take one of the covariances that the correlation is read from.
     needed = 1 + bool(recipe.person_names or n_outer) + (not recipe.has_items)
     series = np.unique(np.column_stack([rows.person, rows.period[:, :n_outer]]), axis=0, return_counts=True)[1]
-    if max(series.max() - 1, len(np.unique(gaps.round(9)))) < needed:
+    if max(int(series.max()) - 1, len(np.unique(gaps.round(9)))) < needed:
         raise LongirtError(
             f"{term.text} cannot be told from the other terms: that takes {needed + 1} evenly spaced visits, and "
             f"series have at most {series.max()}. Remove it."

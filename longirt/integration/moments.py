@@ -59,7 +59,7 @@ class SkewNormal(NamedTuple):
     delta: np.ndarray
 
     @classmethod
-    def matching(cls, moments: Moments) -> "SkewNormal":
+    def matching(cls, moments: Moments) -> SkewNormal:
         sd = np.sqrt(moments.variance).clip(1e-6)
         shift = np.cbrt(np.clip(moments.third / sd**3, -0.99, 0.99) * 2 / (4 - np.pi))  # of the mean, in SDs
         stretch = np.hypot(1, shift)

@@ -164,7 +164,7 @@ def _as_float(cell: Any) -> float:
     """Tables copied from print have typographic minus signs."""
     try:
         return float(re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", cell) if isinstance(cell, str) else cell)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return np.nan
 
 

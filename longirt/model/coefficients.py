@@ -16,7 +16,7 @@ class Coefficients(NamedTuple):
     sites: tuple[str, ...]  # [term]
     own_unit: np.ndarray  # [term]: the model's coefficient per unit of the user's; 0 under the default prior
 
-    def terms(self, which: slice) -> "Coefficients":
+    def terms(self, which: slice) -> Coefficients:
         return Coefficients(self.mapping[:, which], self.sites[which], self.own_unit[which])
 
     def declare(self, sites: Sites, targets: np.ndarray, spread: float, unit: float = 1.0) -> None:

@@ -80,7 +80,7 @@ class Layout:
         trait = np.repeat([site.trait for site in self.sites], [site.size for site in self.sites])
         return 1.0 * (trait == np.arange(trait.max() + 1)[:, None])
 
-    def mirrored(self, traits: Any = (True,)) -> "Layout":
+    def mirrored(self, traits: Any = (True,)) -> Layout:
         """The same model with the marked traits pointing the other way."""
         return replace(self, reference=np.where(np.array(traits) @ self.of_traits(), -self.reference, self.reference))
 
@@ -184,7 +184,7 @@ class Sites:
         piece = _Piece(start, prior, value, target, weight, role, multiplier, trait)
         self._pieces.setdefault(name, []).append(piece)
 
-    def include(self, own: "Sites", places: np.ndarray, named: Callable[[str], str | None], trait: int) -> None:
+    def include(self, own: Sites, places: np.ndarray, named: Callable[[str], str | None], trait: int) -> None:
         """Add one trait's sites under new names, or none to leave one out. `places` [its parameter] are ours."""
         self._constant[places] = own._constant
         self.penalty[places] = own.penalty

@@ -65,7 +65,7 @@ class Options:
             raise LongirtError("priors='paper' estimates every item, so it cannot hold anchors=. Drop one of them.")
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
         known = [field.name for field in fields(cls)]
         for name in keywords:
             if name not in known:

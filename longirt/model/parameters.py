@@ -30,7 +30,7 @@ class Parameters(NamedTuple):
     visit_scale_link: Array  # [effect or 0]: the person effects' loadings on that residual
     item: Array  # [item, the family's parameters and then one coefficient per item term]
 
-    def take(self, index: Any) -> "Parameters":
+    def take(self, index: Any) -> Parameters:
         """One draw, or some of the draws."""
         return Parameters(*(field[index] for field in self))
 

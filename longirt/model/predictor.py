@@ -29,7 +29,7 @@ class Structure:
     serial_within: int = 0  # the levels of periods at which the serial term starts afresh
     has_visit_scale: bool = False  # the visit term's SD has a formula
     visit_scale_varies: bool = False  # and differs between persons, by their scale residual
-    traits: tuple["Trait", ...] = ()  # where there are several: see `stacking`
+    traits: tuple[Trait, ...] = ()  # where there are several: see `stacking`
 
     @property
     def has_scale_residual(self) -> bool:
@@ -77,10 +77,10 @@ class Data(NamedTuple):
     serial_design: Array  # [row, serial group]
     visit_scale_design: Array  # [row, visit scale term]
 
-    def take(self, index: Array) -> "Data":
+    def take(self, index: Array) -> Data:
         return Data(*(field[index] for field in self))
 
-    def with_sites_as_persons(self) -> "Data":
+    def with_sites_as_persons(self) -> Data:
         """A site that the fit has not seen has no estimate, so its effects join the person's."""
         return self._replace(person_design=np.hstack([self.person_design, self.group_design * (self.group_level < 0)]))
 
@@ -96,7 +96,7 @@ class Residuals(NamedTuple):
     testlet: Array  # [row, testlet]
 
     @classmethod
-    def shapes(cls, structure: Structure, data: Data) -> "Residuals":
+    def shapes(cls, structure: Structure, data: Data) -> Residuals:
         n_persons, (n_rows, n_effects) = int(data.person.max()) + 1, data.person_design.shape
         n_habits = data.response.shape[1] * structure.has_habits
         states = (n_rows, structure.n_periods), (n_rows, structure.n_testlets)
@@ -119,7 +119,7 @@ class Loadings(NamedTuple):
     visit_scale: Array = None  # [row]: multiplies the scale residual in the logarithm of `visit`
     link: Array = None  # [row]: multiplies the scale residual among the person's effects
 
-    def with_one_visit_term(self, normals: Array) -> tuple["Loadings", Array]:
+    def with_one_visit_term(self, normals: Array) -> tuple[Loadings, Array]:
         """For one of several traits: a loading of 1, and its visit term from the `normals` [row, ..., trait]."""
         loading = self.visit.reshape(len(normals), *[1] * (normals.ndim - 2), -1)
         return self._replace(visit=1 + 0 * self.mean), (loading * normals).sum(-1)
@@ -139,11 +139,11 @@ class Predictor(NamedTuple):
     log_scale: Array | None
     habit: Array | None = None  # with a last axis of items: habits and testlets, added to each one's offset
 
-    def flat(self) -> "Predictor":
+    def flat(self) -> Predictor:
         """[row, any] as rows of their own."""
         return jax.tree.map(lambda values: values.reshape(-1, *values.shape[2:]), self)
 
-    def shifted(self, amount: Array) -> "Predictor":
+    def shifted(self, amount: Array) -> Predictor:
         """With the trait that users see (`reported_trait`) higher by `amount`."""
         if self.offset is None:
             return self._replace(trait=self.trait + amount)

@@ -26,7 +26,7 @@ class Specification:
     testlets: tuple[str, ...] = ()  # their names
 
     @property
-    def subscales(self) -> dict[str, "Specification"]:
+    def subscales(self) -> dict[str, Specification]:
         """Where there are several traits, each one's own."""
         return {}
 

@@ -51,7 +51,7 @@ class Stated:
 def _broadcast(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
     try:
         values = np.broadcast_to(np.asarray(value, float), shape).copy()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise LongirtError(f"{name}= must be a number, or numbers of shape {shape}.") from None
     if not np.isfinite(values).all():
         raise LongirtError(f"{name}= must be finite.")

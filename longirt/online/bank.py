@@ -45,7 +45,7 @@ class Bank:
     choices: Coding | None = field(default=None, repr=False)  # the options that a key scores as wrong or right
 
     @classmethod
-    def from_difficulties(cls, difficulties: Any, discriminations: Any = 1.0) -> "Bank":
+    def from_difficulties(cls, difficulties: Any, discriminations: Any = 1.0) -> Bank:
         """Items answered 0 or 1, with `P(1) = logistic(discrimination * (trait - difficulty))` and a N(0, 1) prior.
 
         `difficulties` is a Series or dict by item, such as `rate(events).items`, or a list.
@@ -68,7 +68,7 @@ class Bank:
         )
 
     @classmethod
-    def from_table(cls, table: Any, *, lowest: int) -> "Bank":
+    def from_table(cls, table: Any, *, lowest: int) -> Bank:
         """Graded items as they are published, with a N(0, 1) prior.
 
         Args:
@@ -87,7 +87,7 @@ class Bank:
         return cls(pd.Index(items), categories, ((),) * len(items), *tables, log_probs.shape[1] == 2, slopes)
 
     @classmethod
-    def from_fit(cls, fit: "Fitted", today: Mapping[str, Any] | None = None, history: Any = None) -> "Bank":
+    def from_fit(cls, fit: Fitted, today: Mapping[str, Any] | None = None, history: Any = None) -> Bank:
         """The items of any item fit, on the scale of its `traits()`, with the prior for one person's visit.
 
         Args:

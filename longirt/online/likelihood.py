@@ -42,7 +42,7 @@ class MaximumLikelihood:
             )
         curve = logsumexp(loglik + logsumexp(bank.log_prior, axis=0), axis=2) if loglik.shape[2] > 1 else loglik[..., 0]
         best = np.where((grid >= self.lower) & (grid <= self.upper), curve, -np.inf).argmax(1)
-        below, top, above = np.take_along_axis(curve, best[:, None] + [-1, 0, 1], axis=1).T
+        below, top, above = np.take_along_axis(curve, best[:, None] + np.arange(-1, 2), axis=1).T
         bend = np.maximum(2 * top - below - above, 1e-18)  # of the parabola through the three
         trait = (grid[best] + step * ((above - below) / (2 * bend)).clip(-1, 1)).clip(self.lower, self.upper)
         return Estimates(trait, estimates.items, step / np.sqrt(bend), loglik.reshape(len(loglik), -1))

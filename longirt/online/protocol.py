@@ -23,7 +23,7 @@ class Estimates(NamedTuple):
     @classmethod
     def starting_at(
         cls, persons: np.ndarray, items: np.ndarray, discriminations: np.ndarray | None = None
-    ) -> "Estimates":
+    ) -> Estimates:
         discriminations = np.ones(len(items)) if discriminations is None else discriminations
         return cls(persons, items, np.full(len(persons), np.nan), np.zeros((len(persons), 0)), discriminations)
 

@@ -21,7 +21,7 @@ from longirt.online.saving import State, read_state, write_state
 _WORTH_A_THREAD = 100_000  # events
 
 
-def rate(events: Any, method: Any = "maths-garden", **options: Any) -> "Ratings":
+def rate(events: Any, method: Any = "maths-garden", **options: Any) -> Ratings:
     """Rate persons and items from a table with `person`, `item` and `response`, using each row once, in order.
 
     Read `.persons` and `.items` on the result, continue with `.update(events)`, and keep it with `.save(path)`.
@@ -108,7 +108,7 @@ class Ratings:
             raise LongirtError("No history was kept. Pass history=True.")
         return pd.concat(self._history) if self._history else pd.DataFrame()
 
-    def update(self, events: Any) -> "Ratings":
+    def update(self, events: Any) -> Ratings:
         """Apply more events, in place. If any is refused, none is applied."""
         frame = event_frame(events)
         state = self._state
@@ -134,7 +134,7 @@ class Ratings:
     @classmethod
     def load(
         cls, path: str | os.PathLike[str], *, method: Any = None, bank: Any = None, history: bool = False
-    ) -> "Ratings":
+    ) -> Ratings:
         """Open what `save` wrote. A rule of your own and a bank are not in the file: pass them again."""
         ratings = cls(bank=bank, history=history)
         ratings._state = read_state(path, None if method is None else as_rule(method), ratings._bank)

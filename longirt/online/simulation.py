@@ -45,7 +45,7 @@ class Simulation:
     persons: pd.DataFrame
     items: pd.DataFrame
 
-    def plot(self, of: str = "rmse", ax: "Axes | None" = None, label: str | None = None) -> "Axes":
+    def plot(self, of: str = "rmse", ax: Axes | None = None, label: str | None = None) -> Axes:
         """Draw a column of `steps`. Pass the returned axes to another simulation's `plot` to compare the two."""
         from longirt.online.plot import plot_steps
 

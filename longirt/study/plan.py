@@ -139,7 +139,9 @@ def planned(
         analysed = replace(analysed, arms=arms, options=replace(analysed.options, control=arms[0]))
         effects = list(effect.values())
     arms = analysed.arms
-    rules = map(Dropout, for_each_arm("dropout", dropout, arms), for_each_arm("dropout_odds", dropout_odds, arms))
+    rules = map(
+        Dropout, for_each_arm("dropout", dropout, arms), for_each_arm("dropout_odds", dropout_odds, arms), strict=False
+    )
     return replace(
         analysed,
         ratio=whole_ratio(allocation, arms),

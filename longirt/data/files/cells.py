@@ -32,7 +32,7 @@ class Column(NamedTuple):
     texts: pd.Series  # stripped; "" is a blank
 
     @classmethod
-    def of(cls, name: str, cells: pa.Array) -> "Column":
+    def of(cls, name: str, cells: pa.Array) -> Column:
         rows = np.arange(len(cells))
         if pa.types.is_dictionary(cells.type):
             blank = [""] if cells.null_count else []
@@ -48,7 +48,7 @@ class Column(NamedTuple):
         """[row] from a test of `texts`."""
         return matches.to_numpy(bool).take(self.rows) if matches.any() else np.zeros(len(self.rows), dtype=bool)
 
-    def only(self, keep: np.ndarray) -> "Column":
+    def only(self, keep: np.ndarray) -> Column:
         rows, used = pd.factorize(self.rows[keep])
         return Column(self.name, rows, self.texts.iloc[used].reset_index(drop=True))
 

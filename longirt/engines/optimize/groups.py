@@ -1,5 +1,6 @@
 """Models with sites: the search sees the structural parameters alone, and the sites' effects are put back after it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -143,7 +144,7 @@ def item_model_effects(model: Model, likelihood: OverGroups, found: Expansion) -
     slopes, root = likelihood.mean_slopes(found), law.factor @ np.linalg.cholesky(law.standard_covariance)
 
     def at(draws: Parameters, normals: np.ndarray) -> np.ndarray:
-        effects = np.zeros((len(normals), np.prod(shape)))
+        effects = np.zeros((len(normals), math.prod(shape)))
         moved = (flatten(draws) - found.quadratic.about) @ slopes.T
         effects[:, likelihood.effects.places] = law.mean + moved + normals @ root.T
         return effects.reshape(-1, *shape)

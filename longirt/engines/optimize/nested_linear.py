@@ -1,5 +1,7 @@
 """ML and REML for scores with many sites. The model has no values for the sites' effects: see `groups`."""
 
+import math
+
 import numpy as np
 
 from longirt.engines.optimize.differenced_linear import DifferencedLinearModel
@@ -79,7 +81,7 @@ class NestedLinearModel(DifferencedLinearModel):
 
         def at(draws: Parameters, normals: np.ndarray) -> np.ndarray:
             own = found.root @ normals.T.reshape(*found.root.shape[:2], -1)
-            effects = np.zeros((np.prod(self.effect_shape), len(normals)))
+            effects = np.zeros((math.prod(self.effect_shape), len(normals)))
             effects[entry] = own[sets, column] + following[:, :-1] @ (draws.coef - self.constant).T - following[:, -1:]
             return effects.T.reshape(-1, *self.effect_shape)
 

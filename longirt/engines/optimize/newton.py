@@ -50,7 +50,7 @@ class _Information:
     last_decrement: float = np.inf
 
     @classmethod
-    def measured(cls, information: np.ndarray) -> "_Information":
+    def measured(cls, information: np.ndarray) -> _Information:
         return cls(information, information)
 
     def is_poor(self, decrement: float) -> bool:

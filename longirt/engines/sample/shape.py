@@ -23,7 +23,7 @@ class Shape(NamedTuple):
     root: Array  # of a matrix that is nearly a correlation matrix
 
     @classmethod
-    def normal(cls, mode: np.ndarray, root: np.ndarray) -> "Shape":
+    def normal(cls, mode: np.ndarray, root: np.ndarray) -> Shape:
         width = np.linalg.norm(root, axis=1)
         return cls(mode, width, np.zeros(len(mode)), root / width[:, None])
 

@@ -53,11 +53,11 @@ class Expression:
     tree: ast.expr | None = field(default=None, compare=False)  # None for a bare column
 
     @classmethod
-    def column(cls, name: str) -> "Expression":
+    def column(cls, name: str) -> Expression:
         return cls(name, (name,))
 
     @classmethod
-    def parse(cls, code: str) -> "Expression":
+    def parse(cls, code: str) -> Expression:
         tree = _syntax_tree(code)
         variables = tuple(dict.fromkeys(_checked_variables(tree, code, depth=0)))
         if not variables:

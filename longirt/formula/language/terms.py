@@ -38,7 +38,7 @@ class Terms:
     def variables(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for expression in self.expressions for name in expression.variables))
 
-    def with_intercept(self) -> "Terms":
+    def with_intercept(self) -> Terms:
         return self if () in self.terms else Terms(((), *self.terms))
 
 
@@ -127,7 +127,7 @@ def _expand(root: Any, text: str) -> OrderedSet:
     return results[id(root)]
 
 
-def _power(base: OrderedSet, exponent: int, budget: "_Budget") -> OrderedSet:
+def _power(base: OrderedSet, exponent: int, budget: _Budget) -> OrderedSet:
     if len(base) == 1:
         raise LongirtError(
             f"In {shorten(budget.text)!r}, a power crosses a term with itself, which changes nothing. For a square "

@@ -123,7 +123,7 @@ class StudyDesign:
         return dict(vars(self))
 
     @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> "StudyDesign":
+    def from_dict(cls, saved: Mapping[str, Any]) -> StudyDesign:
         products = {
             name: Product(Operand(*first), Operand(*second), coefficients)
             for name, (first, second, coefficients) in saved["products"].items()
@@ -133,7 +133,7 @@ class StudyDesign:
     @classmethod
     def from_format_1(
         cls, person: str | None, time: str | None, arm: str | None, baseline: Any, levels: Mapping[Any, tuple]
-    ) -> "StudyDesign":
+    ) -> StudyDesign:
         """What releases up to 0.2.0 saved. There, labels had a baseline if and only if they had an order."""
         arms = levels.get(arm, ())
         return cls(

@@ -44,7 +44,7 @@ class Product(NamedTuple):
 def determines(frame: pd.DataFrame, key: Sequence[str], name: str) -> bool:
     """Whether a column is a function of the key. Values that seldom repeat determine anything, so most must repeat."""
     place = distinct_rows(frame[list(key)])[1]
-    return (np.bincount(place) > 1).mean() >= 0.5 and not varies_within(frame[name], place).any()
+    return bool((np.bincount(place) > 1).mean() >= 0.5) and not varies_within(frame[name], place).any()
 
 
 def functions_of_time(frame: pd.DataFrame, planned: pd.Series, names: Sequence[str]) -> tuple[str, ...]:

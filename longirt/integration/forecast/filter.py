@@ -43,10 +43,10 @@ class Mixture(NamedTuple):
     mean: np.ndarray  # [n, m, d or c]
     covariance: np.ndarray
 
-    def take(self, index: Array) -> "Mixture":
+    def take(self, index: Array) -> Mixture:
         return Mixture(*(field[index] for field in self))
 
-    def faded(self, keep: np.ndarray) -> "Mixture":
+    def faded(self, keep: np.ndarray) -> Mixture:
         """At the next row, where the last residuals keep so much [n, state] of their values."""
         if not keep.size:
             return self
@@ -54,7 +54,7 @@ class Mixture(NamedTuple):
         new = (1 - keep**2)[..., None] * np.eye(keep.shape[-1])
         return Mixture(self.weight, keep * self.mean, _outer(keep) * self.covariance + new)
 
-    def merged(self) -> "Mixture":
+    def merged(self) -> Mixture:
         """One normal with the same mean and covariance."""
         mean = (self.weight[..., None] * self.mean).sum(1, keepdims=True)
         covariance = (self.weight[..., None, None] * (self.covariance + _outer(self.mean - mean))).sum(1, keepdims=True)

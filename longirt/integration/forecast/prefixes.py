@@ -21,7 +21,7 @@ class WeightedPoints(NamedTuple):
     at: Predictor  # [row, point]
     weight: np.ndarray  # [row, point]
 
-    def take(self, index: Array) -> "WeightedPoints":
+    def take(self, index: Array) -> WeightedPoints:
         return jax.tree.map(lambda values: values[index], self)
 
     def draw(self, n_draws: int, rng: np.random.Generator) -> Predictor:

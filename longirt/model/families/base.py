@@ -53,7 +53,7 @@ class Items(NamedTuple):
         """For an SD at whose zero the likelihood may peak: a free sign makes that an ordinary point."""
         return "positive" if self.bayesian else "root"
 
-    def take(self, members: np.ndarray) -> "Items":
+    def take(self, members: np.ndarray) -> Items:
         """Some items of a scale that has no key and no anchors."""
         return self._replace(
             response=self.response[:, members],
@@ -157,7 +157,7 @@ class Family(ABC):
         """How far an offset of 1 moves the logit of an item with this reported discrimination."""
         return 1.0
 
-    def contains(self, other: "Family") -> bool:
+    def contains(self, other: Family) -> bool:
         """Whether the other family's items, without effects of their own, are a special case of this one's."""
         return other == self
 

@@ -1,11 +1,11 @@
 """What `assemble` does where there are several traits: each one's unit, its spread, and the correlations' prior.
 
 F is the block diagonal of the person, visit and site factors. The sample sites fill a lower triangle T with free signs,
-so that a correlation of 1 is an ordinary interior point, and F = B T for an orthogonal B. Independent normal priors on T
-would give later traits more variance. By Bartlett's decomposition, the weight |T_ii|^(normals after i) makes F F' a
-Wishart matrix instead, whatever B is. Dividing by each trait's own margin of that, and multiplying by the prior that the
-trait has alone, gives the weight |C_ii|^-(its own normals after i + the other traits'), where C is the Cholesky factor of
-its own covariance. So neither the order of the traits nor B matters.
+so that a correlation of 1 is an ordinary interior point, and F = B T for an orthogonal B. Independent normal priors on
+T would give later traits more variance. By Bartlett's decomposition, the weight |T_ii|^(normals after i) makes F F' a
+Wishart matrix instead, whatever B is. Dividing by each trait's own margin of that, and multiplying by the prior that
+the trait has alone, gives the weight |C_ii|^-(its own normals after i + the other traits'), where C is the Cholesky
+factor of its own covariance. So neither the order of the traits nor B matters.
 """
 
 from itertools import pairwise
@@ -43,15 +43,16 @@ class Coupling(NamedTuple):
         prior_sd: np.ndarray,
         *,
         bayesian: bool,
-    ) -> "Coupling":
+    ) -> Coupling:
         """`owner` is each row's trait, and `units` that trait's natural size."""
         together = may_correlate & (owner == owner[:, None])
         n_later = np.triu(may_correlate, 1).sum(1)
         n_others = (may_correlate & ~np.tril(together)).sum(1)
         turned, triangle = np.linalg.qr(start[::-1, ::-1])
         axes = block_diag((turned * np.sign(np.diag(triangle)))[::-1, ::-1], np.eye(len(owner) - len(start)))
-        counts = bayesian * np.array([n_later, n_others], float)
-        return cls(in_unit, start, may_correlate, 1.0 * together, prior_sd, _SOFTENING * units**2, *counts, axes, axes)
+        exponents = float(bayesian) * n_later, float(bayesian) * n_others
+        floor = _SOFTENING * units**2
+        return cls(in_unit, start, may_correlate, 1.0 * together, prior_sd, floor, *exponents, axes, axes)
 
 
 def joined_factors(parameters: Parameters) -> Array:

@@ -31,7 +31,7 @@ class JointRows(Rows):
 
     parts: tuple[Rows, ...] = ()
 
-    def take(self, index: np.ndarray) -> "JointRows":
+    def take(self, index: np.ndarray) -> JointRows:
         return _joint_rows([replace(part, person=self.person).take(index) for part in self.parts])
 
 
@@ -61,7 +61,7 @@ class JointSpecification(Specification):
     def data(self, rows: Rows) -> Data:
         assert isinstance(rows, JointRows)
         own = (replace(part, person=rows.person) for part in rows.parts)
-        return stacked_data(list(map(Specification.data, self.parts.values(), own)))
+        return stacked_data(list(map(Specification.data, self.parts.values(), own, strict=False)))
 
 
 def joined_blocks(by_trait: list[list[tuple[int, ...]]]) -> list[tuple[int, ...]]:

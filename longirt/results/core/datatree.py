@@ -88,7 +88,7 @@ class _Deferred(xr.backends.BackendArray):
     def __reduce__(self) -> tuple:
         return indexing.NumpyIndexingAdapter, (self._values,)
 
-    def __deepcopy__(self, _: dict) -> "_Deferred":
+    def __deepcopy__(self, _: dict) -> _Deferred:
         return self
 
 
@@ -112,7 +112,7 @@ def _all_coded(fit: Fitted, response: np.ndarray, observed: np.ndarray) -> np.nd
         return _as_coded(fit, response, observed)
     ends = np.cumsum([len(part.estimate.point.item) for part in fit.subscales.values()])[:-1]
     return np.column_stack(
-        [*map(_as_coded, fit.subscales.values(), np.hsplit(response, ends), np.hsplit(observed, ends))]
+        [*map(_as_coded, fit.subscales.values(), np.hsplit(response, ends), np.hsplit(observed, ends), strict=False)]
     )
 
 

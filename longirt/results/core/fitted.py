@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -30,8 +30,6 @@ from longirt.model.subscales.joined import joint_design
 from longirt.results.core.uncertainty import CONFIDENCE, Interval, interval
 from longirt.wording import listed
 
-Result = TypeVar("Result")
-
 _USUAL_RANGE = 0.0, 100.0  # of a covariate whose range an earlier release did not save, so that an age of 99 passes
 
 
@@ -56,7 +54,7 @@ class Fitted:
     notes: tuple[str, ...]
     stored_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # of covariates, in place of the data
     # Of several traits, each one's own model under the joint draws. Its likelihood and convergence are the whole fit's.
-    subscales: dict[str, "Fitted"] = field(default_factory=dict)
+    subscales: dict[str, Fitted] = field(default_factory=dict)
 
     @property
     def recipe(self) -> Recipe:
@@ -199,7 +197,7 @@ class Fitted:
         return interval(self.estimate, function(self.estimate.draws), at_point, bounded=bounded, confidence=confidence)
 
 
-def once_per_fit(function: Callable[[Fitted], Result]) -> Callable[[Fitted], Result]:
+def once_per_fit[Result](function: Callable[[Fitted], Result]) -> Callable[[Fitted], Result]:
     """Keep the result for as long as the fit lives. It must not refer to the fit, and callers must not change it."""
     kept: WeakKeyDictionary[Fitted, Result] = WeakKeyDictionary()
 

@@ -39,7 +39,7 @@ class Population(NamedTuple):
         weights = np.broadcast_to(self.weights, self.row.shape[1])
         return weights / weights.sum()
 
-    def among(self, members: Any) -> "Population":
+    def among(self, members: Any) -> Population:
         return self._replace(row=self.row[:, members], weights=self.shares[members])
 
     def remarks(self) -> dict[str, str]:

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 import pandas as pd
 
 from longirt.results.core.diagnostics import diagnose
 from longirt.results.core.fitted import Fitted
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 def failure(fit: Fitted) -> str:
@@ -18,7 +15,7 @@ def failure(fit: Fitted) -> str:
     return " ".join(problem for problem in diagnose(fit).problems if problem.startswith("NOT CONVERGED"))
 
 
-def with_failure(
+def with_failure[**Arguments, Result](
     result: Callable[Concatenate[Fitted, Arguments], Result],
 ) -> Callable[Concatenate[Fitted, Arguments], Result]:
     """The same function of a fit. Where the fit has not converged, a table gets a column `warning` that says so."""

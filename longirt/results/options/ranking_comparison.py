@@ -27,7 +27,7 @@ class _Gaps(NamedTuple):
     draws: np.ndarray  # [draw, pair]
     fit: Fitted
 
-    def relative(self, weight: np.ndarray) -> "_Gaps":
+    def relative(self, weight: np.ndarray) -> _Gaps:
         """As multiples of their weighted sum, in which the trait's unit and its sampling error cancel."""
         return _gaps(self.fit, self.estimate / (self.estimate @ weight), self.draws / (self.draws @ weight)[:, None])
 

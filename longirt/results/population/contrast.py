@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -43,8 +43,6 @@ from longirt.results.population.subgroups import EVERYONE, persons_compared, rel
 from longirt.results.population.visit_sd import mean_visit_sd
 from longirt.wording import listed
 
-Arguments = ParamSpec("Arguments")
-
 _STANDARDIZED = {"": "estimate", "_lower": "lower", "_upper": "upper"}
 
 MAX_COMPARED = 2000  # levels times the combinations in at=; each is held for every draw
@@ -58,7 +56,7 @@ class Compared(NamedTuple):
     lacking: np.ndarray  # like one draw of those
 
 
-def _as_table(function: Callable[Arguments, Compared]) -> Callable[Arguments, pd.DataFrame]:
+def _as_table[**Arguments](function: Callable[Arguments, Compared]) -> Callable[Arguments, pd.DataFrame]:
     @wraps(function, assigned=("__module__", "__doc__"))
     def contrast(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> pd.DataFrame:
         return function(*arguments, **keywords).table

@@ -50,7 +50,7 @@ class _Strata(NamedTuple):
     random_root: np.ndarray  # [stratum, any, effect]: a root of the mean cross-product of the effects' design
     held: np.ndarray  # [stratum, item term, scale term and then visit scale term]: what a table holds fixed
 
-    def take(self, index: np.ndarray) -> "_Strata":
+    def take(self, index: np.ndarray) -> _Strata:
         return _Strata(*(field[index] for field in self))
 
 

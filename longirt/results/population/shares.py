@@ -42,7 +42,7 @@ class CutOff(NamedTuple):
         return weighted >= self.bound - _SLACK
 
     @classmethod
-    def named(cls, name: str, value: float) -> "CutOff":
+    def named(cls, name: str, value: float) -> CutOff:
         require_number(name, value)
         if name != "fall":
             return cls((1.0,), value) if name == "at_least" else cls((-1.0,), -value)

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from longirt.results.core.fitted import Fitted
 from longirt.results.core.refit import with_options
 from longirt.results.subscales.tables import together
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 def fitted_alone(fit: Fitted, trait: str) -> Fitted:
@@ -17,7 +14,7 @@ def fitted_alone(fit: Fitted, trait: str) -> Fitted:
     return with_options(fit.subscales[trait])
 
 
-def for_each_trait(
+def for_each_trait[**Arguments, Result](
     result: Callable[Concatenate[Fitted, Arguments], Result], *, refitted: bool = False
 ) -> Callable[Concatenate[Fitted, Arguments], Result]:
     """The same function, for a fit of several traits. `refitted` is for tests that need a trait's own maximum."""

@@ -71,7 +71,7 @@ class Block(NamedTuple):
         """Without the coefficients of the item terms."""
         return self.item[..., : self.item.shape[-1] - self.data.item_design.shape[1]]
 
-    def in_single_precision(self) -> "Block":
+    def in_single_precision(self) -> Block:
         """A measurement needs all its digits, so its block stays as it is."""
         if self.structure.family.is_normal:
             return self
@@ -111,7 +111,7 @@ def first_testlets(structure: Structure, blocks: list[Block]) -> list[int]:
 def linear_form(structure: Structure, blocks: list[Block], panel: Panel, scale: Array) -> Form:
     """`scale` [person] is the scale residual."""
     by_block = partial(_block_form, n_states(structure), panel, scale)
-    forms = list(map(by_block, blocks, first_testlets(structure, blocks)))
+    forms = list(map(by_block, blocks, first_testlets(structure, blocks), strict=False))
     starts = np.cumsum([0, *(block.n_factors for block in blocks)])
     zeros = jnp.zeros(np.broadcast_shapes(*(form.weight.shape[2:] for form in forms)), forms[0].weight.dtype)
     forms = [

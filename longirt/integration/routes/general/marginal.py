@@ -126,7 +126,7 @@ class GeneralMarginal:
             self.panels = panels(data, np.arange(len(data.person)), _PANEL_RESPONSES)
         self._on_device = to_device(self.panels)
 
-    def with_first_visits(self, count: int) -> "GeneralMarginal":
+    def with_first_visits(self, count: int) -> GeneralMarginal:
         """The same panels, with the responses after each person's first `count` rows hidden."""
 
         def hidden(panel: Panel) -> Panel:

@@ -27,7 +27,7 @@ class Panel(NamedTuple):
             self.rows < 0, len(self.rows), self.rows - self.rows.min(0, where=self.rows >= 0, initial=2**30)
         )
 
-    def emptied(self) -> "Panel":
+    def emptied(self) -> Panel:
         """Of the same shape, and all padding."""
         data = Data(*map(np.zeros_like, self.data))._replace(person=self.data.person)
         return Panel(data, np.full_like(self.rows, -1), np.full_like(self.persons, -1))

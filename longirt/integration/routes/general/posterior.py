@@ -57,7 +57,9 @@ def posterior_points(
     of_person, of_visit = map(softmax, log_weights)
     scale = jnp.repeat(found.scale.T, table.shape[1], axis=1)
     first_habits = np.cumsum([0, *(block.n_factors for block in blocks)]).tolist()
-    at = list(map(partial(_predictor, normals, scale), blocks, first_habits, first_testlets(structure, blocks)))
+    at = list(
+        map(partial(_predictor, normals, scale), blocks, first_habits, first_testlets(structure, blocks), strict=False)
+    )
     lasting = jnp.concatenate([normals.person, scale[None][: structure.visit_scale_varies]])
     weight = of_visit.reshape(panel.rows.size, -1)
     return Points(at if structure.traits else at[0], weight, jnp.moveaxis(lasting, 0, -1), of_person, panel.rank)

@@ -39,7 +39,7 @@ class Placement(NamedTuple):
     chunk: Chunk | None = None
 
     @classmethod
-    def at_prior(cls, block: Block) -> "Placement":
+    def at_prior(cls, block: Block) -> Placement:
         scale = np.tile([0.0, 1.0], (len(block.copies), 1))
         return cls(scale, scale)
 

@@ -39,7 +39,7 @@ class Walk(Marginal):
                 found = placed(self.structure, parameters, block, self.rule(level).scale, found)
             self._last[number] = found._replace(is_held=True)
 
-    def take_scale_nodes(self, other: "Walk", *, hold: bool) -> None:
+    def take_scale_nodes(self, other: Walk, *, hold: bool) -> None:
         """From a walk for the same persons: those that it used, to hold, or else those that it would use next."""
         parts = [
             (other._start(number).used if hold else other._start(number).better)[: block.n_persons]

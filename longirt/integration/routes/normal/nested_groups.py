@@ -24,7 +24,7 @@ class Sets(NamedTuple):
     local_level: np.ndarray  # int [row, group effect]
 
     @classmethod
-    def of(cls, data: Data) -> "Sets":
+    def of(cls, data: Data) -> Sets:
         from scipy.sparse.csgraph import connected_components
 
         n_persons, n_effects = data.person[-1] + 1, data.group_level.shape[1]
