@@ -255,3 +255,13 @@ def test_other_files_cut_short(tmp_path, suffix):
     path.write_bytes(path.read_bytes()[:-800])
     with pytest.raises(LongirtError, match="not a readable"):
         read(path)
+
+
+@pytest.mark.parametrize("code", ["999", "999.0"])
+def test_na_adds_to_the_gaps_that_the_file_marks_itself(opened, code):
+    found = opened(f"sex,age,q\nNA,30,1\nF,{code},NA\nM,NA,2\n", na=[999])
+    assert found.fillna({"sex": "gap", "age": -1, "q": -1}).to_numpy().tolist() == [
+        ["gap", 30, 1],
+        ["F", -1, -1],
+        ["M", -1, 2],
+    ]

@@ -48,6 +48,10 @@ class Column(NamedTuple):
         """[row] from a test of `texts`."""
         return matches.to_numpy(bool).take(self.rows) if matches.any() else np.zeros(len(self.rows), dtype=bool)
 
+    def without(self, na: Sequence[str] | None) -> Column:
+        """With blanks in place of these texts."""
+        return self._replace(texts=self.texts.mask(self.texts.isin(na), "")) if na else self
+
     def only(self, keep: np.ndarray) -> Column:
         rows, used = pd.factorize(self.rows[keep])
         return Column(self.name, rows, self.texts.iloc[used].reset_index(drop=True))
@@ -81,7 +85,7 @@ def header_row(rows: Sequence[Sequence[str]], header: int | None) -> int:
 def data_rows(columns: Sequence[Column], text: Sequence[str], na: Sequence[str] | None) -> list[Column]:
     """The named or filled columns, without blank rows and further rows of the header.
 
-    `text` names the columns in which the user expects words, and `na` the words that mean a gap.
+    `text` names the columns in which the user expects words, and `na` the words that will become gaps.
     """
     names = [" ".join(column.name.replace("\u200b", "").split()) for column in columns]
     columns = [
@@ -99,9 +103,7 @@ def data_rows(columns: Sequence[Column], text: Sequence[str], na: Sequence[str] 
             "Check the export, or give the row of the names in header=."
         )
     columns = columns if keep.all() else [column.only(keep) for column in columns]
-    if na:
-        columns = [column._replace(texts=column.texts.mask(column.texts.isin(na), "")) for column in columns]
-    _refuse_footer(columns, text)
+    _refuse_footer([column.without(na) for column in columns], text)
     return columns
 
 

@@ -1,5 +1,6 @@
 """Columns of text as numbers, dates or booleans, by what they hold and never by their names."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -45,11 +46,13 @@ class Numerals(NamedTuple):
     marks: set[str]  # the decimal marks that some value proves
 
 
-def typed_table(columns: Sequence[Column], typing: Typing, sep: str | None) -> pd.DataFrame:
+def typed_table(written: Sequence[Column], typing: Typing, sep: str | None) -> pd.DataFrame:
     """A table from columns of text. `sep` is the file's separator, which bears on what 1.234 means."""
+    columns = [column.without(typing.na) for column in written]
+    codes = [float(text) for text in typing.na or () if re.fullmatch(_PLAIN, text)]  # 999 may be written 999.0
     numerals = [None if column.name in typing.text else _numerals(column, typing) for column in columns]
     marks = {mark for found in numerals if found is not None for mark in found.marks}
-    gaps = [""] if typing.na is not None else ["", *_gap_markers(columns, numerals)]
+    gaps = [""] if typing.na == [] else ["", *_gap_markers(written, numerals, typing.na or ())]
     typed = []
     for column, found in zip(columns, numerals, strict=True):
         values = None if found is None else _numbers(found, typing, marks, sep)
@@ -57,7 +60,7 @@ def typed_table(columns: Sequence[Column], typing: Typing, sep: str | None) -> p
             values = _words(column.texts[~column.texts.isin(gaps)], column.name in typing.text)
         values = values.reindex(column.texts.index)
         if values.dtype.kind == "f":
-            values = whole_if_possible(values)
+            values = whole_if_possible(values.mask(values.isin(codes)) if codes else values)
         elif values.dtype == "boolean" and not values.hasnans:
             values = values.astype(bool)
         typed.append(pd.Series(values.array.take(column.rows), name=column.name, copy=False))
@@ -151,13 +154,14 @@ def _decimal_mark(found: Numerals, either: pd.Series, marks: set[str], sep: str 
     )
 
 
-def _gap_markers(columns: Sequence[Column], numerals: list[Numerals | None]) -> list[str]:
+def _gap_markers(columns: Sequence[Column], numerals: list[Numerals | None], na: Sequence[str]) -> list[str]:
     """The word that this file writes for every gap in its numbers, as R writes NA. It is then a gap in text too."""
     used = {
         marker
         for column, found in zip(columns, numerals, strict=True)
         if found is not None and 0 < len(found.texts) < len(column.texts)
         for marker in column.texts.drop(found.texts.index).unique()
+        if marker not in na
     }
     return list(used) if len(used) == 1 else []
 
