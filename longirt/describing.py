@@ -93,7 +93,7 @@ def describe(formula: Any = None, data: Any = None, *, items: Any = None, **opti
     notes = _check(text, parsed, frame, checked, None if formula is None else method, refusals)
     person, time = _person_and_time(parsed, frame, checked)
     coding = _coding(parsed, frame, checked, person, refusals)
-    missing = missing_by_item(checked.missing, parsed.items)
+    missing = missing_by_item(frame, checked.missing, parsed.items)
     answered = pd.DataFrame(
         {item: has_answer(frame[item], codes) for item, codes in zip(parsed.items, missing, strict=True)}
     )

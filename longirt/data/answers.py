@@ -120,7 +120,7 @@ def read_answers(column: pd.Series, missing: Collection[Code], value_labels: Map
     item = str(column.name)
     rows, distinct = _distinct(column, len(missing))
     labels = {float(code): str(label) for code, label in value_labels.items() if isinstance(tidy(code), float)}
-    missing = {*missing, *(code for code, label in labels.items() if folded(label) in missing)}
+    missing = _with_labelled_codes(missing, value_labels)
     cells = [None if is_missing(value, missing) else tidy(value) for value in distinct]
     if all(cell is None or cell in NO_NUMBER or isinstance(code_of(cell), float) for cell in cells):
         numbered = any(isinstance(code_of(cell), float) for cell in cells if cell is not None)
@@ -183,9 +183,15 @@ def require_items(names: Iterable[Any], items: tuple[str, ...], option: str) -> 
         )
 
 
-def missing_by_item(missing: Any, items: tuple[str, ...]) -> tuple[tuple[Code, ...], ...]:
-    """The `missing=` option as `folded` codes per item."""
+def missing_by_item(frame: pd.DataFrame, missing: Any, items: tuple[str, ...]) -> tuple[tuple[Code, ...], ...]:
+    """The `missing=` option as `folded` codes per item. One of the table's value labels stands for its code too."""
+    labels = frame.attrs.get(VALUE_LABELS, {})
     return tuple(
-        tuple(folded(code) for code in as_list(codes) if not pd.isna(code))
-        for codes in by_item(missing, items, "missing")
+        _with_labelled_codes([folded(code) for code in as_list(codes) if not pd.isna(code)], labels.get(item, {}))
+        for item, codes in zip(items, by_item(missing, items, "missing"), strict=True)
     )
+
+
+def _with_labelled_codes(missing: Collection[Code], value_labels: Mapping[Any, str]) -> tuple[Code, ...]:
+    labelled = (folded(code) for code, label in value_labels.items() if folded(label) in missing)
+    return tuple(dict.fromkeys([*missing, *labelled]))

@@ -17,7 +17,7 @@ def numeric_column(frame: pd.DataFrame, name: str, missing: Any = None) -> np.nd
     """`numbers_of` an outcome that must have some."""
     require_columns(frame, [name], "outcome")
     refuse_derived_rows(frame)
-    numbers = numbers_of(frame[name], missing_by_item(missing, (name,))[0])
+    numbers = numbers_of(frame[name], missing_by_item(frame, missing, (name,))[0])
     if np.isnan(numbers).all():
         raise LongirtError(f"Column {name!r} has no values. Choose another outcome, or check missing=.")
     return numbers

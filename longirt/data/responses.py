@@ -61,7 +61,7 @@ def code_responses(
     if ordered and key is not None:
         given = {"categories": categories, "reverse": reverse, "missing": missing, "key": key}
         return _wrong_or_right(code_responses(frame, names, ordered=False, allow_constant=allow_constant, **given))
-    gaps = missing_by_item(missing, names)
+    gaps = missing_by_item(frame, missing, names)
     keys = _keys(key, names)
     turned = _reversed(reverse, names, ordered)
     answers = all_answers(frame, names, gaps)
@@ -100,7 +100,7 @@ def _with_numbers(
 ) -> Coding:
     """The items with categories are coded as a scale of their own, and the others are put in their places."""
     rated = tuple(name for name, kind in zip(names, types, strict=True) if not kind)
-    gaps = missing_by_item(given["missing"], names)
+    gaps = missing_by_item(frame, given["missing"], names)
     turned = _reversed(given["reverse"], names, True)
     named = given["categories"] if isinstance(given["categories"], Mapping) else ()
     if wrong := [name for name in names if name not in rated and (name in turned or name in named)]:

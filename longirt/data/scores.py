@@ -138,7 +138,7 @@ def code_for_totals(
     require_columns(frame, names, "item")
     declared = [[folded(code) for code in as_list(codes)] for codes in categories_by_item(categories, names)]
     types = types_by_item(options.get("item_types"), names)
-    snapped, _ = _without_fractions(frame, names, missing_by_item(missing, names), declared, types)
+    snapped, _ = _without_fractions(frame, names, missing_by_item(frame, missing, names), declared, types)
     return code_responses(snapped, names, categories=categories, missing=missing, **options)
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from longirt.data.answers import NO_NUMBER, Code, is_missing, missing_by_item
 from longirt.data.coding import Coding
-from longirt.data.numeric_column import numeric_column
+from longirt.data.numeric_column import numbers_of
 from longirt.data.responses import code_responses
 from longirt.data.score_column import check_score_column
 from longirt.data.scores import (
@@ -181,7 +181,7 @@ class ScoreOutcome(Outcome):
     ) -> Outcome:
         if len(items) == 1 and all(options[name] is None for name in ("categories", "reverse", "key")):
             check_score_column(frame, items[0], options["missing"])
-            return cls(items, responses, score, None, missing=missing_by_item(options["missing"], items)[0])
+            return cls(items, responses, score, None, missing=missing_by_item(frame, options["missing"], items)[0])
         scale = code_for_totals(frame, items, ordered=options["key"] is None, **options)
         scale.require_aligned("A score model")
         if scale.types:
@@ -198,9 +198,7 @@ class ScoreOutcome(Outcome):
     def read(self, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         codes = self.coding.encode(frame) if self.coding else np.empty((len(frame), 0), dtype=np.int16)
         if self.scale is None:
-            if not self.any_response(frame).any():
-                return codes, np.full(len(frame), np.nan)
-            return codes, numeric_column(frame, self.items[0], list(self.missing))
+            return codes, numbers_of(frame[self.items[0]], self.missing)
         return codes, frame_totals(frame, self.scale, score=self.score)
 
     def require_one_form(self, frame: pd.DataFrame, groupings: Sequence[str]) -> None:

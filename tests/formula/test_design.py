@@ -314,3 +314,24 @@ def test_large_units_and_two_visits_are_not_refused(trial):
 def test_refusals(trial, terms, columns, options, message):
     with pytest.raises(LongirtError, match=message):
         build(terms, trial.assign(**columns), **options)
+
+
+@pytest.mark.parametrize(
+    ("left", "options"),
+    [
+        ("q1", {"responses": "score"}),
+        ("q1:q3", {"responses": "score"}),
+        ("q1:q3", {"responses": "ordered", "item_types": {"q1": "count"}}),
+    ],
+)
+def test_a_value_label_in_missing_stands_for_its_code(left, options):
+    blank = pd.DataFrame({f"q{step}": np.arange(60) // step % 4 for step in (1, 2, 3)}, dtype=float)
+    blank.loc[:4, "q1"] = np.nan
+    coded = blank.fillna(4)
+    coded.attrs["value_labels"] = {"q1": {4: "Too ill"}}
+    expected = build_design(f"{left} ~ 1", blank, **options)
+    found = build_design(f"{left} ~ 1", coded, missing=["too ill"], **options)
+    for design in (found, Design.from_recipe(found.recipe, blank.fillna(4))):
+        np.testing.assert_array_equal(design.rows.score, expected.rows.score)
+        counts = design.recipe.outcome.count_responses(design.frame)
+        np.testing.assert_array_equal(counts, blank[list(design.recipe.items)].count(axis=1))
