@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 
 import longirt
 from longirt.cli import app
-from longirt.cli.options import Model, Run, Source
+from longirt.cli.options import Model, Run
+from longirt.cli.source import Source
 from longirt.model.options import Options
 from tests.simulated import FORMULA, fitted, trial
 

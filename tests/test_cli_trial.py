@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 
 import longirt
 from longirt.cli.commands import app
-from longirt.cli.options import Source, advised
+from longirt.cli.options import advised
+from longirt.cli.source import Source
 from tests.results.test_contrast import three_arms
 
 FORMULA = "AVAL ~ C(AVISITN) * TRT01P + (1 | USUBJID)"

@@ -10,9 +10,10 @@ import typer
 import longirt
 from longirt.cli import values
 from longirt.cli.answers import hand_over, hand_over_power, plotted_trait, require_places, write_plot
-from longirt.cli.options import Model, Run, Source, Text, Texts, advised, reworded, with_groups
+from longirt.cli.options import Model, Run, Text, Texts, advised, reworded, with_groups
 from longirt.cli.output import require_other_file, results_folder, with_ids, write_results
 from longirt.cli.questions import At, Confidence, Margin, Measure, Plan, Question, Reference, Variable
+from longirt.cli.source import Source
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -150,7 +151,7 @@ def compare_with_scores(
     """Set a saved fit's contrast beside analyses of the total, such as the protocol's MMRM."""
     require_places(out, None, [saved])
     fitted = longirt.load(saved)
-    options = {"analyses": values.listed(analyses), "margin": margin, "confidence": confidence}
+    options = {"analyses": values.split(analyses), "margin": margin, "confidence": confidence}
     table = fitted.compare_with_scores(**question.keywords(fitted), **options)
     table["note"] = (table["analysis"] + ": " + table["note"]).where(table["note"] != "", "")
     hand_over(fitted, table, "The contrast by analysis, in points", confidence, out)
@@ -231,7 +232,7 @@ def power(
         persons=values.numbers(persons, "--persons"),
         margin=margin,
         adjust=adjust,
-        analyses=values.listed(analyses),
+        analyses=values.split(analyses),
         alpha=alpha,
         replications=replications,
         seed=seed,

@@ -38,7 +38,7 @@ class Question:
         return vars(self) | {
             "variable": self.variable or fit.recipe.arm,
             "at": at,
-            "levels": values.listed(self.levels),
+            "levels": values.split(self.levels),
         }
 
 
@@ -76,8 +76,8 @@ class Plan:
             return subjects[name] if name in subjects and name not in fit.design.frame else name
 
         keywords = {name: value for name, value in vars(self).items() if name not in ("subjects", "reason")}
-        keywords["pool"] = values.listed(self.pool)
-        keywords["by"] = self.by and [column(name) for name in values.listed(self.by) or ()]
+        keywords["pool"] = values.split(self.pool)
+        keywords["by"] = self.by and [column(name) for name in values.split(self.by) or ()]
         keywords["leavers"] = self._by_reason(subjects) if self.reason else column(self.leavers)
         return keywords
 

@@ -11,7 +11,7 @@ from longirt.errors import LongirtError
 NUMBER = r"-?\d{1,9}(?:\.\d+)?"
 
 
-def listed(texts: list[str] | None) -> list[str] | None:
+def split(texts: list[str] | None) -> list[str] | None:
     """Entries between commas. Double quotes protect a comma, as in a CSV file."""
     if texts is None:
         return None
@@ -37,7 +37,7 @@ def by_item(texts: list[str] | None, items: tuple[str, ...], read: Callable[...,
 
 def categories(texts: list[str]) -> Any:
     """A range such as `0:3`, codes with labels such as `1=Never,2=Often`, or a list."""
-    entries = listed(texts) or []
+    entries = split(texts) or []
     if len(entries) == 1 and (ends := re.fullmatch(r"(-?\d{1,9}):(-?\d{1,9})", entries[0])):
         return range(int(ends[1]), int(ends[2]) + 1)[: MAX_CATEGORIES + 1]
     pairs = [pair for entry in entries if (pair := re.fullmatch(rf"({NUMBER})\s*=\s*(.+)", entry))]
@@ -46,13 +46,13 @@ def categories(texts: list[str]) -> Any:
 
 def key(texts: list[str]) -> Any:
     """One option, or one for each item."""
-    entries = listed(texts) or []
+    entries = split(texts) or []
     return entries[0] if len(entries) == 1 else entries
 
 
 def visits(texts: list[str] | None) -> Any:
     """Names in order, or names with times."""
-    entries = listed(texts) or []
+    entries = split(texts) or []
     pairs = [pair for entry in entries if (pair := re.fullmatch(rf"(.+?)\s*=\s*({NUMBER})", entry))]
     return {pair[1]: float(pair[2]) for pair in pairs} if pairs and len(pairs) == len(entries) else entries or None
 
@@ -67,20 +67,20 @@ def assignments(texts: list[str] | None, option: str) -> dict[str, str] | None:
 
 def lists_by_name(texts: list[str] | None, option: str) -> dict[str, list[str]]:
     """`NAME=A,B`, each name once."""
-    return {name: listed([entries]) or [] for name, entries in (assignments(texts, option) or {}).items()}
+    return {name: split([entries]) or [] for name, entries in (assignments(texts, option) or {}).items()}
 
 
 def numbers(texts: list[str] | None, option: str) -> Any:
     """A list of numbers."""
     try:
-        return None if texts is None else list(map(_number, listed(texts) or ()))
+        return None if texts is None else list(map(_number, split(texts) or ()))
     except ValueError as error:
         raise LongirtError(f"{option} takes numbers between commas. It was given {texts}.") from error
 
 
 def by_arm(texts: list[str], option: str) -> Any:
     """One number, a list, or a dict from `ARM=NUMBER`."""
-    entries = listed(texts) or []
+    entries = split(texts) or []
     if any("=" in entry for entry in entries):
         pairs = assignments(entries, option) or {}
         return {arm: numbers([value or "none"], option)[0] for arm, value in pairs.items()}
@@ -102,7 +102,7 @@ def testlets(texts: list[str] | None) -> Any:
     found: dict[str, Any] = {}
     for text in texts or ():
         name, _, members = text.rpartition("=")
-        items = listed([members]) or []
+        items = split([members]) or []
         name = name.strip() or " + ".join(items)
         if name in found:
             raise LongirtError(f"--testlets has {name!r} twice. Give each a name of its own.")
