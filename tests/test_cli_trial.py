@@ -6,6 +6,7 @@ from pathlib import Path
 import docx
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from numpy.testing import assert_allclose
 from typer.testing import CliRunner
@@ -88,7 +89,7 @@ def test_reasons_for_leaving_choose_each_person_s_rule_and_the_table_goes_to_wor
 def windowed(rows, **options):
     pd.DataFrame(rows, columns=["id", "QSTESTCD", "QSTEST", "day", "answer"]).to_csv("qs.csv", index=False)
     layout = {"person": "id", "item": "QSTESTCD", "response": "answer", "visit": ["week"], "day": "day"}
-    return Source(Path("qs.csv"), **layout | {"windows": ["4=2:29:43,0=:1:1"]} | options).table(())
+    return Source(Path("qs.csv"), **layout | {"windows": ["4=2:29:43,0=:1:1"]} | options).table("q1 + q2 ~ 1")
 
 
 def test_windows_take_each_item_s_answer_nearest_to_the_target():
@@ -112,6 +113,52 @@ def test_windows_take_each_item_s_answer_nearest_to_the_target():
     ):
         with pytest.raises(longirt.LongirtError, match=message):
             windowed(rows, **options)
+
+
+@pytest.mark.parametrize(
+    ("formula", "missing"),
+    [("q1 + q2 ~ 1", ["9"]), ("q1 + q2 ~ 1", {"q1": ["9"], "q2": ["9"]}), ("a(q1) + b(q2) ~ 1", {"a": 9, "b": 9})],
+)
+def test_a_missing_code_on_the_target_day_does_not_displace_an_answer(formula, missing):
+    wide = pd.DataFrame({"id": "a", "day": [29, 33], "q1": [9, 1], "q2": [9, 2]})
+    wide.to_csv("wide.csv", index=False)
+    wide.melt(["id", "day"]).to_csv("long.csv", index=False)
+    windows = {"person": "id", "day": "day", "visit": ["week"], "windows": ["4=2:29:43"]}
+    for name, layout in (("wide.csv", {}), ("long.csv", {"item": "variable", "response": "value"})):
+        table, _ = Source(Path(name), **windows, **layout).table(formula, missing)
+        assert table[["q1", "q2"]].to_numpy().tolist() == [[1, 2]]
+
+
+def test_the_file_of_subjects_keeps_its_value_labels_and_takes_na(clean):
+    subjects = clean[["USUBJID", "id"]].drop_duplicates()
+    subjects = subjects.assign(SCHOOL=subjects.pop("id") % 4)
+    pyreadstat.write_sav(subjects, "adsl.sav", variable_value_labels={"SCHOOL": {3: "Refused"}})
+    clean.to_csv("adqs.csv", index=False)
+    command = ["describe", "adqs.csv", "--subjects", "adsl.sav", "--person", "USUBJID", "--model", "score"]
+    command += ["--formula", "AVAL ~ AVISITN + SCHOOL + (1 | USUBJID)"]
+    assert "'SCHOOL' has 3" in run(*command).stdout
+    assert f"Left out {(clean['id'] % 4 == 3).sum()} rows" in run(*command, "--na", "Refused").stdout
+
+
+def test_scores_keep_their_rows_in_the_file_and_never_replace_it(clean):
+    kept = ["--where", "ITTFL=Y", "--where", "DTYPE="]
+    run("fit", *FILES, *MODEL, *kept, "--no-report", "-o", "out")
+    run("score", "out/fit.nc", *FILES, *kept, "-o", "scores.csv")
+    for name in ("out/traits.csv", "scores.csv"):
+        traits = pd.read_csv(name)
+        assert_allclose(traits["total"], pd.read_csv("adqs.csv")["AVAL"][traits["row"]])
+    with pytest.raises(longirt.LongirtError, match="would replace the input"):
+        run("score", "out/fit.nc", *FILES, *kept, "-o", "adsl.csv")
+
+
+def test_where_tells_apart_labels_that_are_one_number():
+    Path("sites.csv").write_text("site,y\n1.1,5\n1.10,6\n")
+    assert Source(Path("sites.csv"), where=["site=1.10"]).table("y ~ 1")[0]["y"].tolist() == [6]
+
+
+def test_describe_takes_the_method_that_clusters_need(clean):
+    clean.assign(SITE=clean["id"] % 10).to_csv("all.csv", index=False)
+    assert run("describe", "all.csv", *MODEL, "--cluster", "SITE").exit_code == 0
 
 
 def test_the_advice_for_derived_rows_is_a_command_that_works(clean):

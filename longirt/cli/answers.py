@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from longirt.cli.options import advised
-from longirt.cli.output import require_other_file
+from longirt.cli.output import require_other_files
 from longirt.errors import LongirtError
 from longirt.wording import listed
 
@@ -26,8 +26,7 @@ def require_places(out: Path | None, plot: Path | None, sources: Iterable[Path |
             if target.suffix.lower() not in suffixes:
                 raise LongirtError(f"{target.name!r} cannot be written. End its name in one of {', '.join(suffixes)}.")
             checked_target(target)
-    for source in filter(None, sources):
-        require_other_file(filter(None, (out, plot)), source)
+    require_other_files([out, plot], sources)
 
 
 def hand_over(fit: Any, table: Any, caption: str, confidence: float, out: Path | None) -> None:

@@ -11,7 +11,7 @@ import longirt
 from longirt.cli import values
 from longirt.cli.answers import hand_over, hand_over_power, plotted_trait, require_places, write_plot
 from longirt.cli.options import Model, Run, Text, Texts, advised, reworded, with_groups
-from longirt.cli.output import require_other_file, results_folder, with_ids, write_results
+from longirt.cli.output import require_other_files, results_folder, with_ids, write_results
 from longirt.cli.questions import At, Confidence, Margin, Measure, Plan, Question, Reference, Variable
 from longirt.cli.source import Source
 
@@ -37,15 +37,18 @@ def describe(
     options: Model,
     formula: Annotated[str | None, _FORMULA] = None,
     items: Annotated[str | None, typer.Option(help="In place of a formula: q1:q9, or a,b,c.")] = None,
+    method: Annotated[str, typer.Option(help="That of the fit: nuts, ml or reml.")] = "nuts",
 ) -> None:
     """Show persons, visits, dropout, answers, and anything that fit would refuse."""
     if (formula is None) == (items is None):
         raise longirt.LongirtError("Give either --formula, or --items such as q1:q9.")
     items = items and items.replace(",", "+")
-    names = _items(formula or f"{items} ~ 1")
-    data, notes = source.table(names)
-    description = longirt.describe(formula, data, items=items, **source.keywords(), **options.keywords(names))
-    print(*notes, replace(description, refusals=tuple(map(advised, description.refusals))), sep="\n")
+    text = formula or f"{items} ~ 1"
+    keywords = options.keywords(_items(text))
+    data, notes = source.table(text, keywords["missing"])
+    description = longirt.describe(formula, data, items=items, method=method, **source.keywords(), **keywords)
+    lines = {name: tuple(map(reworded, getattr(description, name))) for name in ("design", "notes")}
+    print(*notes, replace(description, refusals=tuple(map(advised, description.refusals)), **lines), sep="\n")
     raise typer.Exit(1 if description.refusals else 0)
 
 
@@ -65,9 +68,9 @@ def fit(
     from longirt.results.core.uncertainty import tails
 
     tails(confidence)
-    data, notes = source.table(_items(formula))
     keywords = options.keywords(_items(formula))
-    folder = results_folder(out, f"{source.file.stem}-fit", source.file)
+    data, notes = source.table(formula, keywords["missing"])
+    folder = results_folder(out, f"{source.file.stem}-fit", source.file, source.subjects, options.anchors)
     result = longirt.fit(formula, data, **source.keywords(), **keywords, **vars(run))
     write_results(
         _with_notes(result, notes), folder, report=report, save_data=save_data, table=data, confidence=confidence
@@ -92,10 +95,9 @@ def score(
     """Estimate the trait for each row of a new file from a saved fit, without refitting."""
     from longirt.data.writing import write_table
 
-    if out is not None:
-        require_other_file([out], source.file)
+    require_other_files([out], [source.file, source.subjects])
     fitted = longirt.load(saved)
-    data, notes = source.table(fitted.recipe.items)
+    data, notes = source.table(fitted.recipe.formula, fitted.options.missing)
     for note in notes:
         print(note, file=sys.stderr)
     traits = with_ids(fitted.traits(data, confidence=confidence), data)
@@ -194,8 +196,7 @@ def write_report(
     at: At = None,
 ) -> None:
     """Write a saved fit's report, with the subgroups, responders and other contrasts of an analysis plan."""
-    for source in filter(None, (saved, plan.subjects)):
-        require_other_file(out, source)
+    require_other_files(out, [saved, plan.subjects])
     fitted = longirt.load(saved)
     options = {"title": title, "labels": values.assignments(label, "--label"), "variable": variable, "reword": reworded}
     fitted.report(out, ids, at=values.lists_by_name(at, "--at") or None, **options, **plan.keywords(fitted))

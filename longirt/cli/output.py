@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from itertools import chain, count
+from itertools import chain, count, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -28,14 +28,13 @@ class _TakenError(Exception):
     """Another run has written to the folder."""
 
 
-def results_folder(given: Path | None, default: str, source: Path | None = None) -> Folder:
+def results_folder(given: Path | None, default: str, *sources: Path | None) -> Folder:
     """The folder to write to, checked before the fit takes its time. By default one that does not exist yet."""
     folder = given.expanduser() if given else next(_unused(Path(default)))
     existing = next(place for place in (folder, *folder.absolute().parents) if os.path.lexists(place))
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise LongirtError(f"{str(existing)!r} is not a folder that you can write to. Name another in --out.")
-    if source is not None:
-        require_other_file([folder / name for name in _FILES], source)
+    require_other_files([folder / name for name in _FILES], sources)
     return Folder(folder if given else Path(default), given is not None, _results_in(folder))
 
 
@@ -54,9 +53,11 @@ def _results_in(folder: Path) -> set[tuple[str, int]]:
     return found
 
 
-def require_other_file(targets: Iterable[Path], source: Path) -> None:
-    if os.path.exists(source) and any(os.path.exists(target) and target.samefile(source) for target in targets):
-        raise LongirtError(f"The results would replace the input {str(source)!r}. Name another place in --out.")
+def require_other_files(targets: Iterable[Path | None], sources: Iterable[Path | None]) -> None:
+    for target, source in product(filter(None, targets), filter(None, sources)):
+        with suppress(OSError):  # one of them does not exist
+            if target.expanduser().samefile(source.expanduser()):
+                raise LongirtError(f"The results would replace the input {str(source)!r}. Name another place in --out.")
 
 
 def write_results(
@@ -106,10 +107,11 @@ def write_results(
 
 
 def with_ids(traits: Any, table: Any) -> Any:
-    """Led by the ids of the rows that they are for. With several traits, each row of `table` has several."""
+    """Led by the ids of the rows that they are for, and with those rows' places before any were filtered out."""
     from longirt.results.persons.ids import ROW, with_row_ids
 
-    return with_row_ids(traits, table.iloc[traits[ROW]])
+    rows = table.iloc[traits[ROW]]
+    return with_row_ids(traits.assign(**{ROW: rows.index.to_numpy()}), rows)
 
 
 def _contrasts(fit: Any, confidence: float) -> Any:

@@ -1,6 +1,5 @@
 """The options that turn a file into a table with one row per person and visit."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -43,7 +42,7 @@ class Source:
     windows: Annotated[Texts, _windows(help="NAME=FIRST:TARGET:LAST in days, such as 0=:1:1,4=2:29:43.")] = None
     tie: Annotated[Text, _windows(help="Of two days equally near the target: earlier or later.")] = None
 
-    def table(self, items: Sequence[str]) -> tuple[Any, list[str]]:
+    def table(self, formula: str, missing: Any = None) -> tuple[Any, list[str]]:
         """The file with one row per person and visit, and in words which of its rows were left out."""
         lists = {name: values.split(getattr(self, name)) for name in ("text", "numbers", "na", "labelled", "fill")}
         given = {name: getattr(self, name) for name in ("header", "decimal", "encoding", "person")}
@@ -51,7 +50,7 @@ class Source:
         sep = "\t" if self.sep in ("tab", r"\t") else self.sep
         data, notes = self._chosen(longirt.read(self.file, sheet=sheet, sep=sep, **lists, **given))
         if self.day or self.windows or self.tie:
-            data, note = self._in_windows(data, items)
+            data, note = self._in_windows(data, formula, missing)
             notes.append(note)
         return self._reshaped(data), notes
 
@@ -64,7 +63,7 @@ class Source:
         from longirt.cli.trial_files import rows_where, with_subjects
 
         if self.subjects is not None:
-            data = with_subjects(data, self.subjects, self.person)
+            data = with_subjects(data, self.subjects, self.person, values.split(self.na))
         if not self.where:
             return data, []
         wanted = values.lists_by_name(self.where, "--where")
@@ -76,8 +75,8 @@ class Source:
         ]
         return kept, [f"Kept {len(kept):,} of {len(data):,} rows, where {' and '.join(rules)}."]
 
-    def _in_windows(self, data: Any, items: Sequence[str]) -> tuple[Any, str]:
-        from longirt.cli.windows import in_windows, read_windows
+    def _in_windows(self, data: Any, formula: str, missing: Any) -> tuple[Any, str]:
+        from longirt.cli.windows import answered_rows, in_windows, read_windows
 
         visit = values.split(self.visit) or []
         if not (self.day and self.windows and self.person and len(visit) == 1) or self.pattern:
@@ -87,8 +86,8 @@ class Source:
             )
         windows = read_windows(values.split(self.windows) or [])
         keys = [self.person, *filter(None, [self.item])]
-        answers = [self.response] if self.response else items
-        return in_windows(data, windows, day=self.day, visit=visit[0], keys=keys, answers=answers, tie=self.tie)
+        answered = answered_rows(data, formula, missing, self.item, self.response)
+        return in_windows(data, windows, day=self.day, visit=visit[0], keys=keys, answered=answered, tie=self.tie)
 
     def _reshaped(self, data: Any) -> Any:
         visit = values.split(self.visit)

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 import longirt
+from longirt.data.answers import VALUE_LABELS
+from longirt.data.reshaping import with_labels
 from longirt.data.table import gaps, require_columns
 from longirt.errors import LongirtError
 from longirt.formula.grouping import level_labels, match_levels, number_levels
@@ -39,24 +41,26 @@ def _among(column: pd.Series, values: list[str]) -> np.ndarray:
     return (as_factor(column, labels).codes >= 0) | (is_gap & (not values or "" in values))
 
 
-def with_subjects(data: pd.DataFrame, file: Path, person: str | None) -> pd.DataFrame:
-    """With the columns of `file` that `data` lacks."""
+def with_subjects(data: pd.DataFrame, file: Path, person: str | None, na: list[str] | None) -> pd.DataFrame:
+    """With the columns of `file` that `data` lacks, and their value labels."""
     if person is None:
         raise LongirtError("--subjects needs --person, the column of ids that both files have.")
     require_columns(data, [person], "person column")
-    subjects = read_subjects(file, [person])
+    subjects = read_subjects(file, [person], na)
     known = ~np.asarray(gaps(data[person]))
     place = np.full(len(data), -1)
     place[known] = match_levels(data[known], (person,), level_labels(subjects.index))
     if (absent := known & (place < 0)).any():
         raise LongirtError(f"{str(file)!r} has no row for {listed(data[person][absent].unique())}. Add them to it.")
     added = subjects.reset_index(drop=True).reindex(place)
-    return data.assign(**{name: added[name].array for name in added if name not in data})
+    joined = data.assign(**{name: added[name].array for name in added if name not in data})
+    labels = {name: codes for name, codes in subjects.attrs.get(VALUE_LABELS, {}).items() if name not in data}
+    return with_labels(joined, labels | data.attrs.get(VALUE_LABELS, {}))
 
 
-def read_subjects(file: Path, key: Sequence[str]) -> pd.DataFrame:
+def read_subjects(file: Path, key: Sequence[str], na: list[str] | None = None) -> pd.DataFrame:
     """Indexed by id."""
-    subjects = longirt.read(file, person=key[-1])
+    subjects = longirt.read(file, na=na)
     require_columns(subjects, key, "person column")
     subjects = subjects.dropna(subset=list(key))
     number, ids = number_levels(subjects, tuple(key))

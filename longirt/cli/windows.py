@@ -3,14 +3,20 @@
 import re
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from longirt.cli.values import NUMBER
-from longirt.data.table import gaps, numbered, require_columns, whole_if_possible
+from longirt.data.answers import by_item, missing_by_item
+from longirt.data.table import numbered, require_columns, whole_if_possible
 from longirt.errors import LongirtError
+from longirt.formula.language.syntax import parse_formula, trait_formulas
+from longirt.formula.levels import as_factor
+from longirt.formula.outcome import has_answer
+from longirt.model.options import Options
+from longirt.model.subscales.options import trait_options
 from longirt.wording import counted, listed
 
 TIES = ("earlier", "later")
@@ -57,6 +63,35 @@ def _names(windows: Sequence[Window]) -> pd.Series:
     return pd.Series(pd.Categorical(names, list(dict.fromkeys(names)), ordered=True))
 
 
+def answered_rows(data: pd.DataFrame, formula: str, missing: Any, item: str | None, response: str | None) -> np.ndarray:
+    """bool [row]: whether it holds an answer. `item` and `response` are the columns of a file with a row for each."""
+
+    def answered(name: str, codes: Any, rows: Any = slice(None)) -> np.ndarray:
+        require_columns(data, [name])
+        return has_answer(data[name][rows], missing_by_item(data, codes, (name,))[0])
+
+    declared = _missing_codes(formula, missing)
+    if item is None or response is None:
+        return np.any([answered(name, codes) for name, codes in declared.items()], axis=0)
+    require_columns(data, [item])
+    found = answered(response, None).copy()
+    place = as_factor(data[item], list(declared)).codes
+    for number, codes in enumerate(declared.values()):
+        found[place == number] = answered(response, codes, place == number)
+    return found
+
+
+def _missing_codes(formula: str, missing: Any) -> dict[str, Any]:
+    """By item, from the option, which may also be by trait."""
+    traits = {name: parse_formula(own).items for name, own in trait_formulas(formula).items()}
+    parts = {items: trait_options(Options(missing=missing), traits, name).missing for name, items in traits.items()}
+    return {
+        item: codes
+        for items, given in (parts or {parse_formula(formula).items: missing}).items()
+        for item, codes in zip(items, by_item(given, items, "missing"), strict=True)
+    }
+
+
 def in_windows(
     data: pd.DataFrame,
     windows: Sequence[Window],
@@ -64,14 +99,14 @@ def in_windows(
     day: str,
     visit: str,
     keys: Sequence[str],
-    answers: Sequence[str],
+    answered: np.ndarray,
     tie: str | None,
 ) -> tuple[pd.DataFrame, str]:
     """The chosen rows with their window in the new column `visit`, and what was done in words.
 
-    One day is chosen for each window and combination of `keys`. A row with any of the `answers` beats one with none.
+    One day is chosen for each window and combination of `keys`. A row that is `answered` beats one that is not.
     """
-    require_columns(data, [day, *keys, *answers])
+    require_columns(data, [day, *keys])
     if visit in data:
         raise LongirtError(f"With --windows, --visit names a new column, and the file has {visit!r}. Choose another.")
     if tie not in (None, *TIES):
@@ -85,11 +120,10 @@ def in_windows(
     if not inside.any():
         raise LongirtError(f"No value of {day!r} is in any of --windows. Give them in that column's unit.")
     late = days - target[place]
-    is_empty = np.all([gaps(data[name]) for name in answers], axis=0)
     cells = [place, *(numbered(data[name])[0] for name in keys)]
-    kept = _least(np.abs(late), _least(1.0 * is_empty, inside, cells), cells)
+    kept = _least(np.abs(late), _least(1.0 * ~answered, inside, cells), cells)
     chosen = _least(-late if tie == "later" else late, kept, cells)
-    if tie is None and (tied := kept & ~chosen & ~is_empty).any():
+    if tie is None and (tied := kept & ~chosen & answered).any():
         raise LongirtError(
             f"Two days are equally near a window's target for {listed(data[keys[0]][tied].unique(), 4)}. Say which "
             "counts: --tie earlier or --tie later."

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
 from numbers import Integral, Real
 from typing import Any
 
@@ -52,11 +53,11 @@ def as_factor(column: pd.Series, levels: Sequence[Label]) -> pd.Categorical:
 def find_label(value: Any, labels: Sequence[Label], option: str, column: str) -> Label:
     """The label that the value of an option names, as text or as a number."""
     if np.ndim(value) == 0:
-        wanted = {_spelling(plain(value))}
+        spellings = [_spelling(plain(value))]  # as written first, since the label 1.10 is not 1.1
         with suppress(TypeError, ValueError):
-            wanted.add(_spelling(plain(float(value))))
-        for label in labels:
-            if {_spelling(label), str(label)} & wanted and (value is not True or label is True):
+            spellings.append(_spelling(plain(float(value))))
+        for spelling, label in product(spellings, labels):
+            if spelling in (_spelling(label), str(label)) and (value is not True or label is True):
                 return label
     raise LongirtError(
         f"{option}={shown(value)} is not among the values of {column!r} that have responses: {listed(labels, 12)}. "
