@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ from longirt.formula.survey import checked_weights, person_weights
 from longirt.model.build import build_model, checked_design
 from longirt.model.named import MODELS
 from longirt.model.options import Options
-from longirt.model.subscales.build import subscale_options
+from longirt.model.subscales.build import any_model, subscale_options
 from longirt.results.subscales.tables import together
 from longirt.wording import wrapped
 
@@ -82,9 +82,10 @@ def describe(formula: Any = None, data: Any = None, *, items: Any = None, **opti
     frame = as_frame(data)
     text = _formula_text(formula, items, data)
     if subscales := subscale_options(text, frame, checked):
-        return together(
+        found = together(
             {name: describe(own, frame, method=method, **vars(kept)) for name, (own, kept) in subscales.items()}
         )
+        return replace(found, refusals=found.refusals or _joint_refusals(text, frame, checked, method))
     parsed = parse_formula(text)
     require_columns(frame, parsed.items, "item")
     require_columns(frame, [name for name in (checked.person, checked.time, checked.arm) if name is not None])
@@ -162,6 +163,14 @@ def _check(
                 declared = name in parsed.declared_factors
                 check_covariate(frame[name], declared_factor=declared, person=options.person, missing=options.missing)
     return [*notes, *caught]
+
+
+def _joint_refusals(text: str, frame: pd.DataFrame, options: Options, method: str) -> tuple[str, ...]:
+    """Traits that could each be fitted alone may not go together."""
+    refusals: list[str] = []
+    with caught_warnings(LongirtWarning), _collecting(refusals):
+        any_model(text, frame, options, bayesian=method == "nuts")
+    return tuple(refusals)
 
 
 def _coding(

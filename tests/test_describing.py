@@ -81,6 +81,24 @@ def test_visits_in_no_known_order_show_no_dropout():
     assert "dropped_out" not in longirt.describe(data, items="q1:q6", person="id", time="week").visits
 
 
+def test_traits_that_do_not_go_together():
+    data = site_trial().assign(half=lambda data: data.week > 2)
+    arguments = "a(q1:q3) + b(q4:q6) ~ week + (1 | id/half)", data
+    with pytest.raises(longirt.LongirtError) as refusal:
+        longirt.build(*arguments, person="id")
+    assert longirt.describe(*arguments, person="id").refusals == (str(refusal.value),)
+
+
+def test_an_item_that_was_reversed_twice_is_named():
+    data = site_trial()
+    assert any(
+        "After reverse=" in note and "'q2'" in note for note in longirt.describe(FORMULA, data, reverse="q2").notes
+    )
+    assert not any(
+        "reverse=" in note for note in longirt.describe(FORMULA, data.assign(q2=3 - data.q2), reverse="q2").notes
+    )
+
+
 def test_the_examples_of_the_manual(shared):
     answers = longirt.read(shared / "data/qsph.xpt")
     data = longirt.from_long(answers, person="USUBJID", visit="VISIT", item="QSTESTCD", response="QSSTRESN")

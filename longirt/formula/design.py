@@ -21,7 +21,7 @@ from longirt.formula.empty_cells import without_empty_cells
 from longirt.formula.grouping import check_ids, number_levels
 from longirt.formula.language.matrices import undefined_rows
 from longirt.formula.language.syntax import Formula, Key, parse_formula, trait_formulas
-from longirt.formula.notes import formula_notes, item_notes, person_notes, row_notes, study_notes
+from longirt.formula.notes import formula_notes, item_notes, person_notes, reversal_notes, row_notes, study_notes
 from longirt.formula.outcome import OUTCOMES, Responses
 from longirt.formula.randomization import baseline_constraints
 from longirt.formula.recipe import Recipe
@@ -215,6 +215,7 @@ def build_design(
         *study_notes(design.recipe, raw, persons[answered], declared.visits),
         *repeat_notes,
         *item_notes(recipe.coding),
+        *reversal_notes(recipe.coding, codes, persons),
         *column_notes,
         *person_notes(recipe, complete, persons),
         *row_notes(design.left_out, design.position),

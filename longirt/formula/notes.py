@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from longirt.data.coding import Coding
+from longirt.data.direction import opposed_items
 from longirt.formula.covariates import as_numbers, is_numeric
 from longirt.formula.grouping import number_levels, varies_within
 from longirt.formula.language.syntax import Key
@@ -59,6 +60,17 @@ def item_notes(coding: Coding | None) -> list[str]:
     return [
         f"{counted(len(coding.opposed), 'item')} went down as the rest went up: {listed(coding.opposed)}. "
         "Totals need reverse= to settle that."
+    ]
+
+
+def reversal_notes(coding: Coding | None, codes: np.ndarray, person: np.ndarray) -> list[str]:
+    """reverse= settles every item's direction, so nothing else would show a list that is wrong or short."""
+    if coding is None or not coding.reversed or not (opposed := opposed_items(codes, person)).any():
+        return []
+    names = [item for item, against in zip(coding.items, opposed, strict=True) if against]
+    return [
+        f"After reverse= was applied, {counted(len(names), 'item')} went down as the rest went up: {listed(names)}. "
+        "Check that list, and whether the file had been reversed already."
     ]
 
 
