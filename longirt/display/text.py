@@ -55,7 +55,7 @@ def total_name(fit: Fitted) -> str:
     recipe = fit.recipe
     if len(recipe.items) == 1:
         return recipe.items[0]
-    keyed = recipe.coding is not None and recipe.coding.key is not None
+    keyed = recipe.coding is not None and (recipe.coding.choices or recipe.coding).key is not None
     names = (
         ("number correct", "share correct", "percent correct")
         if keyed

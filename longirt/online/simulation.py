@@ -1,7 +1,7 @@
 """Try an adaptive test on simulated persons, or replay it on recorded answers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -91,7 +91,8 @@ def simulate(
     truths = []
     paths = []
     for taker in takers:
-        test = AdaptiveTest(taker.bank, seed=selecting, **options)
+        scored = replace(taker.bank, choices=None)  # an option may be called "right" and be wrong
+        test = AdaptiveTest(scored, seed=selecting, **options)
         paths.append(_take(test, taker.categories))
         labels.append(taker.label)
         truths.append(taker.truth)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,8 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from longirt import LongirtError
+from longirt.data.categories import Categories
+from longirt.data.responses import code_responses
 from longirt.online import AdaptiveTest, Bank, ExposureLimited, MaximumLikelihood, simulate
 
 DIFFICULTY, SLOPE = np.array([-1.0, 0.2, 1.5]), np.array([1.0, 2.0, 1.5])
@@ -121,6 +125,16 @@ def test_replay_of_recorded_answers():
     error = answered([1, 1]).estimate - answered([1, 1, 0]).estimate
     expected = {"bias": error / 2, "rmse": error / np.sqrt(2), "mean_length": 1.5, "running": 0, "items_used": 2 / 3}
     assert found.steps.loc[2, list(expected)].to_dict() == pytest.approx(expected)
+
+
+def test_options_that_are_called_right_and_wrong():
+    answers = pd.DataFrame({"x": ["right", "wrong"], "y": ["wrong", "right"]})
+    scored = code_responses(answers, ["x", "y"], key=["wrong", "right"])
+    plain = Bank.from_difficulties({"x": -1.0, "y": 1.0})
+    keyed = replace(plain, categories=tuple(map(Categories, scored.values, scored.labels)), choices=scored.choices)
+    pd.testing.assert_frame_equal(
+        simulate(keyed, answers).persons, simulate(plain, answers.eq(["wrong", "right"])).persons
+    )
 
 
 def test_plot_draws_on_the_given_axes():
