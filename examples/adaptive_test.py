@@ -25,7 +25,8 @@ while (item := test.next_item()) is not None:
     print(f"  {item} = {test.answers[item]}: {test.estimate:.2f} (se {test.se:.2f})")
 
 print("Items asked, of 9, for a standard error of 0.4 in a new sample:")
-fresh, ax = longirt.simulate(fit, seed=1), None
+fresh = longirt.simulate(fit, seed=1)
+ax = None
 for label, history in (("today alone", False), ("with earlier visits", True)):
     replay = online.simulate(fit, fresh, history=history, se=0.4)
     print(f"  {label}: {replay.persons['length'].mean():.1f}")

@@ -14,7 +14,8 @@ parser.add_argument("--small", action="store_true", help="fewer pupils, for a qu
 pupils = 300 if parser.parse_args().small else 1500
 
 # On every item E is right, B is nearly right, A is a popular misconception, and C and D are equally poor guesses.
-formula, items = "q1:q10 ~ after + (1 | id)", [f"q{number}" for number in range(1, 11)]
+formula = "q1:q10 ~ after + (1 | id)"
+items = [f"q{number}" for number in range(1, 11)]
 data = longirt.simulate(
     formula,
     longirt.schedule(pupils, visits=(0, 1), time="after"),

@@ -4,7 +4,6 @@ import os
 import pickle
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -46,7 +45,7 @@ def compile_and_store(key: str, jitted: Callable[..., Any], leaves: Sequence[Any
     _watch_jax_cache()
     _this_thread.was_in_jax_cache = False
     # Programs otherwise hold the calling frames, with the paths and function names of the user's script.
-    with getattr(jax._src.config, "traceback_in_locations_limit", nullcontext)(0):
+    with jax._src.config.traceback_in_locations_limit(0):
         program: Compiled = jitted.lower(*leaves).compile()  # type: ignore[attr-defined]
     with folder.if_possible("store a program"):
         if _this_thread.was_in_jax_cache:

@@ -32,7 +32,7 @@ def rows_where(data: pd.DataFrame, wanted: dict[str, list[str]]) -> pd.DataFrame
 def _among(column: pd.Series, values: list[str]) -> np.ndarray:
     """No value, or an empty one, stands for a gap."""
     name = str(column.name)
-    is_gap = np.asarray(gaps(column))
+    is_gap = gaps(column)
     known = order_levels(column[~is_gap])
     try:
         labels = list(dict.fromkeys(find_label(value, known, "--where", name) for value in values if value))
@@ -47,7 +47,7 @@ def with_subjects(data: pd.DataFrame, file: Path, person: str | None, na: list[s
         raise LongirtError("--subjects needs --person, the column of ids that both files have.")
     require_columns(data, [person], "person column")
     subjects = read_subjects(file, [person], na)
-    known = ~np.asarray(gaps(data[person]))
+    known = ~gaps(data[person])
     place = np.full(len(data), -1)
     place[known] = match_levels(data[known], (person,), level_labels(subjects.index))
     if (absent := known & (place < 0)).any():

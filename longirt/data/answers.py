@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from longirt.data.limits import MAX_CATEGORIES
+from longirt.data.table import factorized
 from longirt.errors import LongirtError
 from longirt.wording import counted, joined, listed, shown
 
@@ -141,10 +142,7 @@ def read_answers(column: pd.Series, missing: Collection[Code], value_labels: Map
 def _distinct(column: pd.Series, n_missing_codes: int) -> tuple[np.ndarray, list[Any]]:
     if column.dtype.kind in "mMc":
         raise LongirtError(f"Column {column.name!r} holds {column.dtype} values, not responses. Leave it out.")
-    try:
-        rows, distinct = pd.factorize(column)
-    except (TypeError, NotImplementedError) as error:
-        raise LongirtError(f"Column {column.name!r} holds lists or other objects. Give one code per cell.") from error
+    rows, distinct = factorized(column)
     # The factor leaves room for several spellings of each category.
     if len(distinct) > 4 * MAX_CATEGORIES + n_missing_codes:
         raise too_many_categories(str(column.name), f"{len(distinct):,} different values ({listed(distinct[:3])}, ...)")

@@ -70,12 +70,12 @@ def code_responses(
     for name, item, given in zip(names, found, declared, strict=True):
         if name in turned and given is None:
             _require_known_ends(name, item)
-    correct = None if key is None else tuple(map(_key_index, names, found, keys, strict=False))
+    correct = None if key is None else tuple(map(_key_index, names, found, keys, strict=True))
     directions = [-1 if name in turned else 1 for name in names]
     coding = Coding(
         items=names,
         labels=tuple(item.labels[::way] for item, way in zip(found, directions, strict=True)),
-        points=tuple(map(_points, found, directions, strict=False)) if ordered else _key_points(found, correct),
+        points=tuple(map(_points, found, directions, strict=True)) if ordered else _key_points(found, correct),
         key=correct,
         reversed=turned,
         opposed=(),

@@ -64,14 +64,19 @@ def _hint(frame: pd.DataFrame, name: str) -> str:
 
 
 def as_text(column: pd.Series) -> pd.Series:
-    """The cells as text, with "" in the gaps. `astype(str)` writes 'nan' there before pandas 3."""
-    return column.astype("string[pyarrow]").fillna("")
+    """The cells as text, with "" in the gaps."""
+    return column.astype("str").fillna("")
 
 
 def numbered(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the column's distinct values (-1 for a gap), and those values."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.array.codes, column.cat.categories
+    return factorized(column)
+
+
+def factorized(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """`numbered` in order of appearance, without a categorical's unused levels."""
     try:
         return pd.factorize(column)
     except (TypeError, NotImplementedError) as error:

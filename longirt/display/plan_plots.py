@@ -25,7 +25,8 @@ GRID = 4.5, 4.3  # inches
 FOREST_WIDTH = 8.0
 _MOST_NUMBERED = 11  # shifts along a side of a grid whose cells show their estimates
 _VERDICTS = {"below zero": "#9ccbe6", "holds zero": "#f2f2f2", "above zero": "#f2c09a"}
-_COUNTS_BELOW, _LINE = 40, 12  # points
+_COUNTS_BELOW = 40  # points
+_LINE = 12  # points
 
 
 def change_from_baseline(fit: Fitted, *, confidence: float = CONFIDENCE, ax: Axes | None = None) -> Axes:

@@ -67,7 +67,7 @@ def table(
     if {"se", "lower", "upper"} <= set(results):
         results = results.assign(
             se=results["se"].mask(
-                pd.Series(map(span, results["lower"], results["upper"], strict=False), results.index, object).eq(FIXED)
+                pd.Series(map(span, results["lower"], results["upper"], strict=True), results.index, object).eq(FIXED)
             )
         )
     columns += [_column(str(name), results, confidence) for name in results if not str(name).endswith("upper")]
@@ -108,7 +108,7 @@ def _shortened(caption: str, frame: pd.DataFrame) -> tuple[str, pd.DataFrame]:
 
 def _column(name: str, frame: pd.DataFrame, confidence: float) -> Column:
     if name.endswith("lower"):
-        cells = list(map(span, frame[name], frame[name.replace("lower", "upper")], strict=False))
+        cells = list(map(span, frame[name], frame[name.replace("lower", "upper")], strict=True))
         return Column(name.replace("lower", interval_name(confidence)).replace("_", " "), cells, True)
     form: Any = p_value if name in _P_VALUES else _cell
     is_number = pd.api.types.is_numeric_dtype(frame[name]) and not pd.api.types.is_bool_dtype(frame[name])

@@ -18,7 +18,8 @@ from longirt.display.tables import Column, Table
 
 _MARGIN = 0.8  # inches
 _SMALL = 2.9  # inches: three panels to a line
-_CHARACTER, _PADDING = 0.074, 0.17  # inches, in a table; enough for the wider fonts that stand in for Arial
+_CHARACTER = 0.074  # inches, in a table; enough for the wider fonts that stand in for Arial
+_PADDING = 0.17  # inches
 _LONGEST_CELL = 44  # characters
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _COLOURS = {"warning": RGBColor(0xA0, 0x3C, 0x00), "absent": RGBColor(0x55, 0x55, 0x55)}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from longirt.data.table import factorized
 from longirt.errors import LongirtError
 from longirt.wording import listed, shown
 
@@ -34,10 +35,7 @@ def plain(value: Any) -> Label:
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, list[Label]]:
     """Each row's place among the distinct labels, or -1 for a gap; and those labels."""
-    try:
-        codes, values = pd.factorize(column)
-    except (TypeError, NotImplementedError) as error:
-        raise LongirtError(f"Column {column.name!r} holds lists or other objects. Give one value per cell.") from error
+    codes, values = factorized(column)
     labels = values.tolist()
     return codes, labels if values.dtype.kind in "iu" or values.dtype == "str" else list(map(plain, labels))
 

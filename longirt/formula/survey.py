@@ -57,7 +57,7 @@ def person_clusters(name: str | None, frame: pd.DataFrame, person: np.ndarray) -
     """int [person]: without clusters each is their own. -1 for those who have none."""
     clusters = np.arange(person.max(initial=-1) + 1)
     if name is not None:
-        known = ~np.asarray(gaps(frame[name]))
+        known = ~gaps(frame[name])
         clusters[:] = -1
         clusters[person[known]] = number_levels(frame[known], (name,))[0]
     return clusters
@@ -109,7 +109,7 @@ def _check_weights(recipe: Recipe, table: Table, frame: pd.DataFrame) -> None:
 
 
 def _require_one_for_each(option: str, column: pd.Series, person: np.ndarray, answered: np.ndarray) -> None:
-    known = ~np.asarray(gaps(column))
+    known = ~gaps(column)
     if len(lacking := np.setdiff1d(person[answered], person[known])):
         raise LongirtError(
             f"{option}= has no value in {column.name!r} for {counted(len(lacking), 'person')} with responses. Fill "

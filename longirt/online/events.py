@@ -24,7 +24,7 @@ def event_frame(events: Any) -> pd.DataFrame:
     return frame[COLUMNS]
 
 
-def numbered(column: pd.Series) -> Ids:
+def ids_of(column: pd.Series) -> Ids:
     try:
         number, distinct = pd.factorize(column)
     except TypeError:

@@ -222,7 +222,7 @@ def _tables(fit: Fitted, row: Data, grid: np.ndarray, habits: _Habits | None) ->
     information = fisher_information(grid, log_probs) @ np.exp(log_softmax(-(second[0, 0] ** 2) / 2))
     bank = {
         "items": pd.Index(coding.items),
-        "categories": tuple(map(Categories, coding.values, coding.labels, strict=False)),
+        "categories": tuple(map(Categories, coding.values, coding.labels, strict=True)),
         "missing": coding.missing,
         "grid": grid,
         "log_probs": log_probs,

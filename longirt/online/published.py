@@ -15,8 +15,6 @@ from longirt.wording import listed
 def published_items(table: Any) -> dict[str, Anchor]:
     """Each item's slope and thresholds. The table is read as for `anchors=`."""
     frame = as_frame(table)
-    if frame.empty:
-        raise LongirtError("A bank needs at least one item. Give a table with a row for each.")
     try:
         items = {item: read_row(item, row) for item, row in rows_by_item(frame, _names(frame)).items()}
     except LongirtError as refusal:

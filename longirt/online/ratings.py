@@ -13,7 +13,7 @@ from longirt.errors import LongirtError
 from longirt.online.bank import as_bank
 from longirt.online.by_id import numbers_by_id
 from longirt.online.elo import Elo
-from longirt.online.events import Ids, checked_ids, event_frame, joined_ids, numbered, refuse_rows, response_numbers
+from longirt.online.events import Ids, checked_ids, event_frame, ids_of, joined_ids, refuse_rows, response_numbers
 from longirt.online.protocol import Estimates, Responses, Rule, updated
 from longirt.online.rules import as_rule
 from longirt.online.saving import State, read_state, write_state
@@ -178,9 +178,9 @@ def _starting_slopes(rule: Rule, given: Any, items: pd.Index) -> np.ndarray:
 def _numbered_ids(frame: pd.DataFrame) -> list[Ids]:
     columns = frame["person"], frame["item"]
     if len(frame) < _WORTH_A_THREAD:
-        return list(map(numbered, columns))
+        return list(map(ids_of, columns))
     with ThreadPoolExecutor(2) as pool:  # hashing the ids takes longer than the rule, and releases the lock
-        return list(pool.map(numbered, columns))
+        return list(pool.map(ids_of, columns))
 
 
 def _grown(estimates: Estimates, n_persons: int, n_items: int) -> Estimates:
