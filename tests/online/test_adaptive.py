@@ -131,7 +131,9 @@ def test_options_that_are_called_right_and_wrong():
     answers = pd.DataFrame({"x": ["right", "wrong"], "y": ["wrong", "right"]})
     scored = code_responses(answers, ["x", "y"], key=["wrong", "right"])
     plain = Bank.from_difficulties({"x": -1.0, "y": 1.0})
-    keyed = replace(plain, categories=tuple(map(Categories, scored.values, scored.labels)), choices=scored.choices)
+    keyed = replace(
+        plain, categories=tuple(map(Categories, scored.values, scored.labels, strict=True)), choices=scored.choices
+    )
     pd.testing.assert_frame_equal(
         simulate(keyed, answers).persons, simulate(plain, answers.eq(["wrong", "right"])).persons
     )
