@@ -193,14 +193,19 @@ def _person_and_time(parsed: Formula, frame: pd.DataFrame, options: Options) -> 
     with suppress(LongirtError):
         require_columns(frame, [name for key in parsed.keys for name in key])
         named = [*(name for key in parsed.keys for name in key), *as_list(options.person)]
-        known = ~np.any([np.zeros(len(frame), bool), *(gaps(frame[name]) for name in named)], axis=0)
+        known = _without_gaps(frame, named)
         if known.any() and (key := find_person(parsed, frame[known], options.person)[1]):
             person[~known] = -1
             person[known] = number_levels(frame[known], key)[0]
-            require_columns(frame, parsed.variables)
-            times = time_candidates(parsed, frame[known], key, person[known], options.arm)
-            time = time or (times[0] if len(times) == 1 else None)
+            require_columns(frame, [*parsed.variables, *parsed.clock])
+            if time is None and (rows := known & _without_gaps(frame, parsed.variables)).any():
+                times = time_candidates(parsed, frame[rows], key, person[rows], options.arm)
+                time = times[0] if len(times) == 1 else None
     return person, time
+
+
+def _without_gaps(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    return ~np.any([np.zeros(len(frame), bool), *(gaps(frame[name]) for name in names)], axis=0)
 
 
 def _study(

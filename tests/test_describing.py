@@ -53,6 +53,7 @@ def test_several_faults_are_listed_at_once_and_the_first_is_fits():
     [
         ("q1:q6 ~ wek + (1 | id)", {}, "nearest"),
         ("q1:q6 ~ week + (1 | ID)", {}, "nearest"),
+        ("q1:q6 ~ (1 | id) + ar1(wek | id)", {}, "nearest"),
         ("q1 + q2 ~ 1", {}, "Two items"),
         (FORMULA, {"q1": np.nan}, "no responses"),
         (FORMULA, {"id": np.nan}, "No row is complete"),
@@ -74,6 +75,12 @@ def test_gaps_own_times_and_a_measured_score():
     found = longirt.describe("total ~ week + (1 | id)", data, model="score", method="reml")
     assert found.visits["persons"].tolist() == [(data.id.value_counts() >= n).sum() for n in (1, 2, 3, 4)]
     assert any("Left out 1 row" in note for note in found.notes) and not found.refusals
+
+
+def test_a_gap_in_a_covariate_does_not_hide_the_time():
+    formula = "q1:q6 ~ week + age + (1 | id)"
+    gapped = site_trial().assign(age=lambda data: data.age.mask(data.index == 1))
+    pd.testing.assert_frame_equal(*(longirt.describe(formula, data).visits for data in (gapped, site_trial())))
 
 
 def test_visits_in_no_known_order_show_no_dropout():

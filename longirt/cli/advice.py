@@ -41,7 +41,7 @@ _REMEDIES: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"convert (the column|it) with pandas\.to_numeric": "name the column in --numbers",
     r",? or make the column (an ordered )?categorical": "",
     rf"empty those cells: {_COLUMN} = .*?\), or read": "empty those cells in the file, or read",
-    rf", as in {_COLUMN} = {_COLUMN}\.astype\('str'\)\.str\.strip\(\)(\.str\.lower\(\))?": " in the file",
+    rf", as in {_COLUMN} = {_COLUMN}\.astype\('str'\)(\.str\.\w+\([\w']*\))+": " in the file",
     rf"unique: {_COLUMN} = .*\.astype\(str\)": "unique in the file",
     rf"Round them \({_COLUMN}\.round\(\)\)": "Round them in the file",
     rf"use the labels as text: {_COLUMN} = .*\]\)": "write the labels as text in the file.",

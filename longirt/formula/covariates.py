@@ -137,12 +137,15 @@ def require_one_spelling(column: pd.Series, labels: Iterable[Label], *, fold_cas
             )
         text = " ".join(unicodedata.normalize("NFKC", str(label)).split())
         spellings[text.casefold().rstrip(".") if fold_case else text].append(label)
-    if clashes := [" / ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
+    if groups := [group for group in spellings.values() if len(group) > 1]:
         name = column.name
-        lower = ".str.lower()" if fold_case else ""
+        # An accent may be part of its letter or follow it, and only escapes show which.
+        is_normal = all(unicodedata.is_normalized("NFKC", str(label)) for group in groups for label in group)
+        clashes = [" / ".join(map(repr if is_normal else ascii, group)) for group in groups]
+        steps = ".str.strip()" + ".str.lower()" * fold_case + ".str.normalize('NFKC')" * (not is_normal)
         raise LongirtError(
             f"Column {name!r} spells {counted(len(clashes), 'value')} in several ways: {joined(clashes, 4, '; ')}. "
-            f"Use one spelling, as in data[{name!r}] = data[{name!r}].astype('str').str.strip(){lower}, or rename "
+            f"Use one spelling, as in data[{name!r}] = data[{name!r}].astype('str'){steps}, or rename "
             "values that really differ."
         )
 

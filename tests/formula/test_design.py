@@ -335,3 +335,11 @@ def test_a_value_label_in_missing_stands_for_its_code(left, options):
         np.testing.assert_array_equal(design.rows.score, expected.rows.score)
         counts = design.recipe.outcome.count_responses(design.frame)
         np.testing.assert_array_equal(counts, blank[list(design.recipe.items)].count(axis=1))
+
+
+def test_accents_that_look_alike_are_shown_apart_and_the_advice_joins_them(trial):
+    data = trial.assign(town=np.resize(["Z\u00fcrich", "Zu\u0308rich", "Bern"], len(trial)))
+    with pytest.raises(LongirtError, match=r"Z.xfcrich' / 'Zu.u0308rich") as refusal:
+        build("town", data)
+    exec(str(refusal.value).split("as in ")[1].split(", or rename")[0], {"data": data})
+    assert build("town", data).recipe.levels["town"] == ("bern", "z\u00fcrich")
