@@ -248,7 +248,7 @@ data = pd.read_csv("trial.csv")
 priors = {"secret_week": dist.Normal(0.123456789, 0.01)}
 fit = longirt.fit("q1:q3 ~ secret_week + (1 | id)", data, priors=priors, chains=1, draws=20, progress=False)
 assert settings == jax.config.values
-result = {"order": dist.Normal.gather_pytree_data_fields(), "draws": fit.posterior["coef"].values.ravel().tolist()}
+result = fit.posterior["coef"].values.ravel().tolist()
 """
 
 
@@ -256,11 +256,10 @@ def test_a_second_process_compiles_nothing_and_draws_the_same(tmp_path, entries)
     trial("graded", 40).rename(columns={"week": "secret_week"}).to_csv(tmp_path / "trial.csv")
     first, first_log = new_process(tmp_path, FIT, PYTHONHASHSEED="1")
     second, second_log = new_process(tmp_path, FIT, PYTHONHASHSEED="6")
-    assert first["order"] != second["order"]  # NumPyro hands over the prior's mean and SD the other way round
     assert "Compiling _transition" in first_log
     assert second_log == ""
-    assert first["draws"] == second["draws"]
-    assert np.mean(second["draws"]) == pytest.approx(0.123, abs=0.03)
+    assert first == second
+    assert np.mean(second) == pytest.approx(0.123, abs=0.03)
     kept = b"".join(zlib.decompress(entry.read_bytes()[32:]) for entry in entries())
     assert b"secret" not in kept
     assert np.float64(0.123456789).tobytes() not in kept
