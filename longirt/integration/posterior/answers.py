@@ -3,6 +3,7 @@
 Axes are named as in `quadrature`, with item k, category c and output o.
 """
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import logit
@@ -16,29 +17,40 @@ from longirt.integration.routes.nested.quadrature import Chunk, flat_nodes, inte
 from longirt.integration.routes.nested.rules import Rule
 from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Data, Predictor, Structure, category_expectations, reported_trait
-from longirt.runtime import compiled, single
+from longirt.runtime import compiled, single, stored
 
 _EDGE = 1e-12  # keeps the logit of a certain answer finite
 
 
-def _at_nodes(
-    structure: Structure, parameters: Parameters, data: Data, at: Predictor, values: Array, summed: bool
-) -> Array:
-    """[n, k or 1, o, node]: the expectation of `values` [k, c, o], for each item or `summed` over them."""
-    inputs = parameters.item, data.item_design, at
-    if summed:  # a total has no tiny probabilities to lose, and takes half the time in single precision
-        inputs, values = single((inputs, values))
+def _by_item(structure: Structure, item: Array, item_design: Array, at: Predictor, values: Array) -> Array:
+    """[n, k, o, node]: the expectation of `values` [k, c, o]."""
+    chances = stored(category_expectations(structure.family, values.shape[1], item, item_design, at)[:, 1:, None])
     # The first category has what the others leave, which saves computing it.
-    chances = category_expectations(structure.family, values.shape[1], *inputs)[:, 1:, None]
-    values = values[..., None, None]
-    found = values[:, 0] + (chances * (values[:, 1:] - values[:, :1])).sum(1)
-    return jnp.moveaxis(found.sum(0, keepdims=True) if summed else found, 2, 0).astype(float)
+    first, *others = jnp.unstack(values[..., None, None], axis=1)
+    found = first + sum(chances[:, category] * (value - first) for category, value in enumerate(others))
+    return jnp.moveaxis(found, 2, 0)
+
+
+def _total(structure: Structure, item: Array, item_design: Array, at: Predictor, values: Array) -> Array:
+    """[n, 1, o, node]: `_by_item` summed. One item at a time vectorises, where a sum over the items' axis does not."""
+    item, item_design, at, values = single((item, item_design, at, values))  # a total has no tiny chances to lose
+    habits = None if at.habit is None else jnp.moveaxis(at.habit, -1, 0)[..., None]
+
+    def add(total: Array, of_item: tuple[Array, Array, Array | None]) -> tuple[Array, None]:
+        own, own_values, habit = of_item
+        found = _by_item(structure, own[None], item_design, at._replace(habit=habit), own_values[None])
+        return total + found.astype(total.dtype), None
+
+    n_rows, n_nodes = jnp.broadcast_shapes(*(field.shape[:2] for field in jax.tree.leaves(at)))
+    zero = jnp.zeros((n_rows, 1, values.shape[2], n_nodes), values.dtype)
+    return jax.lax.scan(add, zero, (item, values, habits))[0].astype(float)
 
 
 def _shares(
     structure: Structure, parameters: Parameters, data: Data, points: Points, summed: bool, values: Array
 ) -> Output:
-    share, weight = _at_nodes(structure, parameters, data, points.at, values, summed), points.weight[:, None, None]
+    share = (_total if summed else _by_item)(structure, parameters.item, data.item_design, points.at, values)
+    weight = points.weight[:, None, None]
     return Output(by_row=[weighted_moments(part, weight, -1) for part in (share, logit(share.clip(_EDGE, 1 - _EDGE)))])
 
 
@@ -48,7 +60,7 @@ def trait_or_total(
     """[n, node]"""
     if values is None:
         return reported_trait(parameters, data, at)
-    return _at_nodes(structure, parameters, data, at, values, summed=True)[:, 0, 0]
+    return _total(structure, parameters.item, data.item_design, at, values)[:, 0, 0]
 
 
 def _joint_changes(
