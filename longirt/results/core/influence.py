@@ -11,13 +11,14 @@ This is the infinitesimal jackknife, except that z keeps the fit's own variance.
 """
 
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
 from longirt.integration.posterior.normal import NormalPersons
 from longirt.integration.posterior.persons import Persons
 from longirt.model.parameters import Parameters, canonical, flatten, unflatten
-from longirt.results.core.fitted import Fitted, central
+from longirt.results.core.fitted import Fitted, central, once_per_fit
 from longirt.results.core.uncertainty import centred_draws
 
 OfTerms = Callable[[np.ndarray], np.ndarray]
@@ -26,9 +27,14 @@ _STEP = 0.05  # standard errors
 _COLLINEAR = 1e-3
 
 
+class Terms(Protocol):
+    def __call__(self, parameters: Parameters, *, rough: bool) -> np.ndarray:
+        """`rough` values may have an error, if it hardly changes with the parameters."""
+
+
 def mean_of_persons(
     fit: Fitted,
-    terms: Callable[[Parameters], np.ndarray],
+    terms: Terms,
     mean: OfTerms,
     influence: OfTerms | None,
     beside: np.ndarray,
@@ -38,13 +44,14 @@ def mean_of_persons(
     `influence` gives the a_i [..., person]. Without it the mean is taken as known.
     """
     point = canonical(central(fit))
-    at_point = terms(point)
+    at_point = terms(point, rough=False)
     centre = mean(at_point)
     if influence is None:
         return np.broadcast_to(centre, beside.shape)
     standard, steps = _directions(fit, point, beside.reshape(len(beside), -1))
     moved = [unflatten(flatten(point) + _STEP * step, Parameters(*map(np.shape, point))) for step in steps]
-    slopes = np.array([(mean(terms(parameters)) - centre).ravel() for parameters in moved]) / _STEP
+    means = np.array([mean(terms(parameters, rough=True)).ravel() for parameters in (point, *moved)])
+    slopes = (means[1:] - means[0]) / _STEP
     scores = _scores(fit, point, steps, moved)
     own = influence(at_point).reshape(centre.size, -1)
     shared = scores @ own.T
@@ -72,17 +79,24 @@ def _directions(fit: Fitted, point: Parameters, beside: np.ndarray) -> tuple[np.
 
 def _scores(fit: Fitted, point: Parameters, steps: np.ndarray, moved: list[Parameters]) -> np.ndarray:
     """[direction, person]; zero for those who never answered."""
-    data = fit.specification.data(fit.design.rows)
     if not fit.structure.family.is_normal:
-        return steps @ Persons(fit.structure, data).marginal.scores(point, 0)[1].T
-    persons = NormalPersons(data)
+        return steps @ _item_scores(fit).T
+    persons = NormalPersons(fit.specification.data(fit.design.rows))
     logliks = np.array([persons.posterior(parameters)[1] for parameters in (point, *moved)])
     return (logliks[1:] - logliks[0]) / _STEP
 
 
+@once_per_fit
+def _item_scores(fit: Fitted) -> np.ndarray:
+    """[person, flattened parameter]"""
+    persons = Persons(fit.structure, fit.specification.data(fit.design.rows))
+    return persons.marginal.scores(canonical(central(fit)), 0)[1]
+
+
 def _noise(standard: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """[draw, output] with exactly this covariance, a mean of zero, and no correlation with `standard`."""
-    n_draws, n_known = len(standard), standard.shape[1] + 1
+    n_draws = len(standard)
+    n_known = standard.shape[1] + 1
     variances, vectors = np.linalg.eigh(covariance)
     fresh = np.random.default_rng(0).standard_normal((n_draws, len(covariance)))
     basis = np.linalg.qr(np.c_[np.ones(n_draws), standard, fresh])[0][:, n_known:]

@@ -12,7 +12,7 @@ adjusted for the covariates by least squares. For an MMRM this is exactly condit
 ANCOVA (Wolbers and others 2022, doi 10.1002/pst.2234). For items the change passes through the items' curves.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +23,10 @@ from longirt.formula.levels import as_factor, plain
 from longirt.integration.posterior.answers import expected_shares
 from longirt.integration.posterior.normal import NormalPersons
 from longirt.integration.posterior.persons import Persons
-from longirt.model.parameters import Parameters
+from longirt.model.parameters import Parameters, flatten
 from longirt.model.predictor import Data
 from longirt.results.core.answer_values import answer_values
-from longirt.results.core.fitted import Fitted
+from longirt.results.core.fitted import Fitted, once_per_fit
 from longirt.results.core.following import moving_products, with_products
 from longirt.results.core.grids import arm_places, enrolled, population, visit_order
 from longirt.results.core.influence import mean_of_persons
@@ -37,8 +37,10 @@ from longirt.wording import counted, joined, listed, shown
 
 ASSUMPTIONS = AT_RANDOM, JUMP, COPY, INCREMENTS = "at-random", "jump-to-reference", "copy-reference", "copy-increments"
 
+_FOLLOWING = JUMP, INCREMENTS, COPY
 _DESIGNS = ("fixed", "person_design", "group_design", "item_design", "scale_design", "spread_design")
 _ROUNDING = 1e-8
+_MANY_LEAVERS = 100  # with fewer, a coarser rule for the slopes takes longer to compile than it saves
 
 
 class Leavers(NamedTuple):
@@ -91,7 +93,8 @@ def added_by_leavers(
     fit: Fitted, leavers: Leavers, grid: pd.DataFrame, members: list[Any], means: np.ndarray
 ) -> tuple[np.ndarray, str]:
     """What to add to the `means` [point and then draws, grid row, subgroup] under dropout at random, and a note."""
-    study, time = fit.recipe.study, fit.recipe.require("time")
+    study = fit.recipe.study
+    time = fit.recipe.require("time")
     if set(grid) != {time, study.arm}:
         raise LongirtError(f"With leavers=, at= takes {time!r} alone: each leaver keeps their own covariates. Try by=.")
     visit_of_row, times = pd.factorize(grid[time])
@@ -110,12 +113,24 @@ def added_by_leavers(
     note = joined([f"{name} for {counted(count, 'person')}" for name, count in counts.items()]) or "there are none"
     note = f"Leavers of arms other than {leavers.control}: {note}."
     note += " Errors are information-anchored." * leavers.information_anchored
-    has_left &= ~pd.Series(assumption).eq(AT_RANDOM).to_numpy()
-    if not has_left.any():
+    is_assumed = np.array([pd.Series(assumption).eq(name) for name in _FOLLOWING])[:, None]  # [assumption, 1, person]
+    if not (has_left & is_assumed).any():
         return np.zeros(means.shape), note
 
     missed = _missed_visits(fit, pd.Series(times), arms)
-    gains = _gains(fit, missed, arm, has_left, assumption, leavers.control)
+    by_assumption = _gains(fit, missed, arm, has_left, leavers.control)
+    kept = _kept_gains(fit)
+
+    def gains(parameters: Parameters, *, rough: bool) -> np.ndarray:
+        """d [time, person]"""
+        level = 0 if rough and has_left.any(0).sum() >= _MANY_LEAVERS else LEVEL
+        key = tuple(times), tuple(arms), level, flatten(parameters).tobytes()
+        if key not in kept:
+            kept[key] = by_assumption(parameters, level)
+        found = np.zeros((len(_FOLLOWING), *has_left.shape))
+        found[:, has_left] = kept[key]
+        return (found * is_assumed).sum(0)
+
     fits = [
         [_Ancova(missed.data.fixed[rows[0]], arm, len(arms), persons) for persons in members] for rows in missed.row
     ]
@@ -135,6 +150,12 @@ def added_by_leavers(
     return added, note
 
 
+@once_per_fit
+def _kept_gains(fit: Fitted) -> dict[Hashable, np.ndarray]:
+    """The same contrast under another assumption asks for the same parameters' gains."""
+    return {}
+
+
 class _Missed(NamedTuple):
     data: Data
     row: np.ndarray  # [time, arm, person]: the control is the first arm
@@ -152,45 +173,48 @@ def _missed_visits(fit: Fitted, times: pd.Series, arms: list[str]) -> _Missed:
 
 
 def _gains(
-    fit: Fitted, missed: _Missed, arm: np.ndarray, has_left: np.ndarray, assumption: np.ndarray, control: Any
-) -> Callable[[Parameters], np.ndarray]:
-    """From one set of parameters to d [time, person]."""
-    study, design = fit.recipe.study, fit.design
+    fit: Fitted, missed: _Missed, arm: np.ndarray, has_left: np.ndarray, control: Any
+) -> Callable[[Parameters, int], np.ndarray]:
+    """From parameters and a level of the integration rule to d [each of `_FOLLOWING`, visit in `has_left`]."""
+    study = fit.recipe.study
+    design = fit.design
     visit, person = np.nonzero(has_left)
     rows = np.flatnonzero(np.isin(design.rows.person, person))
     frame = enrolled(fit).iloc[rows]
     by_time = np.lexsort((visit_order(fit, frame), design.answered[rows], design.rows.person[rows]))
-    rows, frame = rows[by_time], frame.iloc[by_time]
+    rows = rows[by_time]
+    frame = frame.iloc[by_time]
     own = fit.specification.data(design.rows.take(rows))
     frame = with_products(study, frame.assign(**{str(study.arm): control}), moving_products(study, [str(study.arm)]))
-    copied = fit.specification.data(fit.recipe.predictors(frame, allow_empty_cells=True))
+    as_control = fit.specification.data(fit.recipe.predictors(frame, allow_empty_cells=True))
     last = np.searchsorted(own.person, person, side="right") - 1  # the latest with responses, if there are any
 
     def missed_in(arms: Any) -> Data:
         data = missed.data.take(missed.row[visit, arms, person])
         return data._replace(person=person, group_level=own.group_level[last])
 
-    stayed, followed = missed_in(arm[person]), missed_in(0)
-    _require_shared_effects(fit, followed, arm)
-    keeps_gain = (assumption[person] == INCREMENTS) & design.ever_answered[person]
-    is_copied = assumption[own.person] == COPY
-    earlier = own
-    for name in _DESIGNS:
-        as_seen, as_control = getattr(own, name), getattr(copied, name)
-        earlier = earlier._replace(**{name: np.where(is_copied[:, None], as_control, as_seen)})
-        kept = keeps_gain[:, None] * (as_seen - as_control)[last]
-        followed = followed._replace(**{name: getattr(followed, name) + kept})
-    if fit.structure.family.is_normal:  # residuals carry over as they do in the control arm, where covariances differ
-        earlier = earlier._replace(spread_design=copied.spread_design)
-        followed = followed._replace(spread_design=missed_in(0).spread_design)
-    twins = [data._replace(person=data.person + len(arm)) for data in (followed, earlier)]
-    totals = _expected_totals(fit, Data(*map(np.concatenate, zip(stayed, twins[0], own, twins[1], strict=True))))
+    stayed = missed_in(arm[person])
+    jumped = missed_in(0)
+    _require_shared_effects(fit, jumped, arm)
+    copied = own._replace(**{name: getattr(as_control, name) for name in _DESIGNS})
+    keeps_gain = design.ever_answered[person, None]
+    gained = {name: keeps_gain * (getattr(own, name) - getattr(as_control, name))[last] for name in _DESIGNS}
+    incremented = jumped._replace(**{name: getattr(jumped, name) + gain for name, gain in gained.items()})
 
-    def gains(parameters: Parameters) -> np.ndarray:
-        at_random, assumed = totals(parameters)[: 2 * len(person)].reshape(2, -1)
-        found = np.zeros(has_left.shape)
-        found[visit, person] = assumed - at_random
-        return found
+    # A leaver is scored once for each reading of their earlier visits, under a person number of its own.
+    histories = [own, copied]
+    before_jump = 0
+    if fit.structure.family.is_normal:  # residuals carry over as they do in the control arm, where covariances differ
+        histories.append(own._replace(spread_design=as_control.spread_design))
+        before_jump = 2
+        incremented = incremented._replace(spread_design=jumped.spread_design)
+    asked = [(0, stayed), (before_jump, jumped), (before_jump, incremented), (1, jumped)]
+    parts = [data._replace(person=data.person + number * len(arm)) for number, data in (*asked, *enumerate(histories))]
+    totals = _expected_totals(fit, Data(*map(np.concatenate, zip(*parts, strict=True))))
+
+    def gains(parameters: Parameters, level: int) -> np.ndarray:
+        by_assumption = totals(parameters, level)[: len(asked) * len(person)].reshape(len(asked), -1)
+        return by_assumption[1:] - by_assumption[0]
 
     return gains
 
@@ -206,14 +230,18 @@ def _require_shared_effects(fit: Fitted, followed: Data, arm: np.ndarray) -> Non
         )
 
 
-def _expected_totals(fit: Fitted, data: Data) -> Callable[[Parameters], np.ndarray]:
+def _expected_totals(fit: Fitted, data: Data) -> Callable[[Parameters, int], np.ndarray]:
     """[row], given the same person's responses, and up to a constant."""
     if (values := answer_values(fit, "total")) is None:
         scores = NormalPersons(data)
-        return lambda parameters: scores.posterior(parameters)[0]
+        return lambda parameters, _: scores.posterior(parameters)[0]
     persons = Persons(fit.structure, data)
     unit = np.abs(values).sum()
-    return lambda parameters: unit * expected_shares(persons, parameters, values / unit, True, LEVEL)[0].mean.ravel()
+
+    def totals(parameters: Parameters, level: int) -> np.ndarray:
+        return unit * expected_shares(persons, parameters, values / unit, True, level)[0].mean.ravel()
+
+    return totals
 
 
 class _Ancova:
