@@ -1,5 +1,6 @@
 """How different those who left would have to be to change the answer."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from longirt.errors import LongirtError
 from longirt.formula.covariates import as_numbers
 from longirt.formula.levels import as_factor, plain
 from longirt.integration.forecast.filter import draw_given_earlier
+from longirt.integration.prior.curves import LANES
 from longirt.model.predictor import Data, Predictor
 from longirt.results.core.answer_values import expected_totals
 from longirt.results.core.fitted import Fitted, central
@@ -20,6 +22,7 @@ from longirt.results.core.grids import enrolled, population
 from longirt.results.core.occasions import Occasions, occasions
 from longirt.results.core.uncertainty import CONFIDENCE
 from longirt.results.population.contrast import contrast
+from longirt.results.population.contrast_arguments import check_margin
 
 _SEARCHED = np.linspace(-4, 4, 17)  # deltas, in the trait's SDs or logits
 _DRAWS = 10_000  # of the trait, over all who left
@@ -39,6 +42,7 @@ def tipping_point(
     deltas: Any = None,
     shifted: str = "level",
     reference: Any = None,
+    margin: float | None = None,
     confidence: float = CONFIDENCE,
 ) -> pd.DataFrame:
     """The contrast between arms if those who had left differ from what their earlier answers predict.
@@ -51,16 +55,18 @@ def tipping_point(
         shifted: Whose leavers differ: those of each `"level"`, those of the `"reference"` arm, `"both"` alike, or
             `"each"` for every pair of `points` in the level and `reference_points` in the reference.
         reference: The arm that is subtracted. By default the control.
+        margin: For non-inferiority, as in `contrast`: find where the interval stops ruling this out.
         confidence: The interval's level.
 
     Returns:
         The time, `level`, `reference`, the shift as `delta` on the trait and in `points`, and `estimate`, `se`,
         `lower`, `upper`; the interval keeps the width that it has without a shift. `tipping_delta` and
-        `tipping_points` are where it reaches zero: NaN if no shift of up to 4 SDs or logits does that, or if the
-        interval holds zero from the start.
+        `tipping_points` are where it reaches zero, or the `margin`: NaN if no shift of up to 4 SDs or logits does that,
+        or if the interval does not rule that value out from the start.
     """
     fit.refuse_survey("tipping_point()", "weights")
     require_choice("shifted", shifted, ("level", "reference", "both", "each"))
+    check_margin(margin)
     if deltas is not None and (points is not None or shifted == "each"):
         raise LongirtError("deltas= goes with neither points= nor shifted='each'. Give the shifts in points=.")
     arm = fit.recipe.require("arm")
@@ -82,10 +88,10 @@ def tipping_point(
         own = leavers_of(row["level"])
         other = leavers_of(row["reference"])
         if shifted == "each":
-            parts += _in_each_arm(row, grid, own, other, points)
+            parts += _in_each_arm(row, margin, grid, own, other, points)
         else:
             weights = own.share * (shifted != "reference"), -other.share * (shifted != "level")
-            parts.append(_along(row, grid, weights, (own.points, other.points), points, deltas))
+            parts.append(_along(row, margin, grid, weights, (own.points, other.points), points, deltas))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -100,6 +106,7 @@ def _shifts(given: Any, name: str) -> np.ndarray | None:
 
 def _along(
     row: dict,
+    margin: float | None,
     grid: np.ndarray,
     weights: tuple[float, float],
     curves: tuple[np.ndarray, np.ndarray],
@@ -111,15 +118,15 @@ def _along(
     moves = already + np.dot(weights, curves)
     curve = np.average(curves, 0, np.abs(weights)) if any(weights) else 0 * grid
     if deltas is None:
-        points = _round_steps(row, sum(weights), curve) if points is None else points
+        points = _round_steps(row, margin, sum(weights), curve) if points is None else points
         added = already + sum(weights) * points
         deltas = _deltas_for(points, grid, curve) if curve.any() else np.where(points, np.nan, 0.0)
     else:
         points, added = (np.interp(deltas, grid, values) for values in (curve, moves))
     columns = {name: row[name] + added for name in ("estimate", "lower", "upper")}
     limits = row["lower"] + already, row["upper"] + already
-    columns["tipping_delta"] = _crossing(grid, moves - already, *limits)
-    columns["tipping_points"] = _crossing(curve, sum(weights) * curve, *limits)
+    columns["tipping_delta"] = _crossing(grid, moves - already, *limits, margin)
+    columns["tipping_points"] = _crossing(curve, sum(weights) * curve, *limits, margin)
     table = pd.DataFrame(row | columns)
     table.insert(3, "delta", deltas)
     table.insert(4, "points", points)
@@ -127,21 +134,23 @@ def _along(
 
 
 def _in_each_arm(
-    row: dict, grid: np.ndarray, own: _Leavers, other: _Leavers, points: np.ndarray | None
+    row: dict, margin: float | None, grid: np.ndarray, own: _Leavers, other: _Leavers, points: np.ndarray | None
 ) -> list[pd.DataFrame]:
-    points = _round_steps(row, max(own.share, other.share), own.points + other.points) if points is None else points
+    points = (
+        _round_steps(row, margin, max(own.share, other.share), own.points + other.points) if points is None else points
+    )
     parts = []
     for shift in points:
         parts.append(
-            _along(row, grid, (own.share, 0.0), (own.points, other.points), points, None, -other.share * shift)
+            _along(row, margin, grid, (own.share, 0.0), (own.points, other.points), points, None, -other.share * shift)
         )
         parts[-1].insert(5, "reference_points", shift)
     return parts
 
 
-def _round_steps(row: dict, share: float, curve: np.ndarray) -> np.ndarray:
+def _round_steps(row: dict, margin: float | None, share: float, curve: np.ndarray) -> np.ndarray:
     """Nine points about zero that move the estimate to the interval's nearer end, and by a standard error at least."""
-    move = max(min(abs(row["lower"]), abs(row["upper"])), row["se"])
+    move = max(min(abs(row[limit] - (margin or 0.0)) for limit in ("lower", "upper")), row["se"])
     reach = min(move / abs(share), np.abs(curve).max()) if share and move else 4.0
     steps = 10 ** np.floor(np.log10(reach / 4)) * np.array([1, 2, 5, 10])
     return steps[steps >= reach / 4][0] * np.arange(-4, 5)
@@ -184,20 +193,23 @@ def _points_per_leaver(fit: Fitted, data: Data, last: np.ndarray, missed: Data, 
         return deltas
     structure = fit.structure
     parameters = central(fit)
-    n_draws = -(-_DRAWS // len(last))
+    n_draws = LANES * math.ceil(_DRAWS / len(last) / LANES)
     missed = missed._replace(person=data.person[last], group_level=data.group_level[last])
     rows = Data(*map(np.concatenate, zip(missed, data.take(np.isin(data.person, missed.person)), strict=True)))
     order = np.roll(np.arange(len(rows.person)), len(last))  # the missed visits come last
     drawn = draw_given_earlier(structure, parameters, rows, order, n_draws, np.random.default_rng(0))
-    at = Predictor(*(field if field is None else field[: len(last)] for field in drawn)).flat()
-    missed = missed.take(np.arange(len(last)).repeat(n_draws))
+    at = Predictor(*(field if field is None else field[: len(last)] for field in drawn))
     means = np.array([expected_totals(fit, parameters, missed, at.shifted(delta)).mean() for delta in deltas])
     return means - means[deltas == 0]
 
 
-def _crossing(deltas: np.ndarray, moves: np.ndarray, lower: float, upper: float) -> float:
-    """The delta nearest to zero at which the interval's nearer end reaches zero."""
-    end = moves + (lower if lower > 0 else upper)
-    before = np.flatnonzero(np.diff(end > 0))
-    found = deltas[before] - end[before] * np.diff(deltas)[before] / np.diff(end)[before]
-    return min(found, key=abs, default=np.nan) if lower * upper > 0 else np.nan
+def _crossing(deltas: np.ndarray, moves: np.ndarray, lower: float, upper: float, margin: float | None) -> float:
+    """The delta nearest to zero at which the interval stops ruling out the margin, or without one zero."""
+    is_below = upper < 0 if margin is None else margin > 0
+    room = (margin or 0.0) - upper if is_below else lower - (margin or 0.0)
+    if not room > 0:
+        return np.nan
+    left = room - moves if is_below else room + moves
+    before = np.flatnonzero(np.diff(left > 0))
+    found = deltas[before] - left[before] * np.diff(deltas)[before] / np.diff(left)[before]
+    return min(found, key=abs, default=np.nan)

@@ -91,8 +91,12 @@ def named_contrasts(request: Request) -> Blocks:
         yield from remarks(found)
 
 
+def _rules_out(row: dict, margin: float) -> bool:
+    return bool(row["upper"] < margin if margin > 0 else row["lower"] > margin)
+
+
 def _verdict(row: dict, margin: float) -> Note:
-    is_ruled_out = row["upper"] < margin if margin > 0 else row["lower"] > margin
+    is_ruled_out = _rules_out(row, margin)
     return Note(
         "lead",
         f"{_sides(row)}: the interval {'rules out' if is_ruled_out else 'does not rule out'} the margin of "
@@ -236,15 +240,22 @@ def tipping_points(request: Request) -> Blocks:
     for level, rows in arms:
         rows = rows[rows["reference_points"] == 0]
         unshifted = rows[rows["points"] == 0].iloc[0]
+        yield _tipping_finding(unshifted, unshifted["lower"] * unshifted["upper"] > 0, "zero")
         whose = f"the leavers of {label(level)}"
-        if unshifted["lower"] * unshifted["upper"] <= 0:
-            finding = "the interval holds zero without any shift"
-        elif pd.isna(unshifted["tipping_points"]):
-            finding = f"no shift of {whose} by up to 4 SDs or logits makes the interval reach zero"
-        else:
-            finding = (
-                f"the interval reaches zero if {whose} are shifted by {number(unshifted['tipping_points'])} points"
-            )
-        yield f"{_sides(unshifted)}: {finding}."
         caption = f"{_sides(unshifted)} at {time} = {label(unshifted[time])}, by the points added to {whose}"
         yield table(caption, rows[["points", *COLUMNS]], folded=True, confidence=confidence)
+    if (margin := request.margin) is not None:
+        found = tipping_point(fit, _last_visit(request), points=[0], margin=margin, confidence=confidence)
+        for row in found.to_dict("records"):
+            yield _tipping_finding(row, _rules_out(row, margin), f"the margin of {label(float(margin))}")
+
+
+def _tipping_finding(row: Any, is_ruled_out: bool, value: str) -> str:
+    whose = f"the leavers of {label(row['level'])}"
+    if not is_ruled_out:
+        finding = f"the interval does not rule out {value}, even without a shift"
+    elif pd.isna(row["tipping_points"]):
+        finding = f"no shift of {whose} by up to 4 SDs or logits makes the interval reach {value}"
+    else:
+        finding = f"the interval reaches {value} if {whose} are shifted by {number(row['tipping_points'])} points"
+    return f"{_sides(row)}: {finding}."

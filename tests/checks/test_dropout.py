@@ -71,6 +71,16 @@ def test_the_interval_touches_zero_at_the_tipping_delta(fit):
     assert fit.tipping_point(0)["estimate"].nunique() == 1
 
 
+def test_with_a_margin_the_interval_touches_that(fit):
+    start = fit.contrast("arm", {"week": 12}).iloc[0]
+    share = fit.tipping_point(points=[0, 1])["estimate"].diff().iloc[1]
+    for margin, limit in ((0.3, "upper"), (start["lower"] - 0.3, "lower")):
+        found = fit.tipping_point(margin=margin)
+        assert found["tipping_points"][0] == pytest.approx((margin - start[limit]) / share)
+        assert found[limit].min() < margin < found[limit].max()
+    assert fit.tipping_point(margin=start["upper"] / 2)["tipping_points"].isna().all()  # inferior from the start
+
+
 def test_points_are_added_to_the_leavers_totals_in_steps_that_pass_the_tipping_point(data, fit):
     left = (data.groupby("id")["week"].max() < 12).groupby(data.groupby("id")["arm"].first()).mean()
     start = fit.contrast("arm", {"week": 12})["estimate"].item()
@@ -87,7 +97,14 @@ def test_points_are_added_to_the_leavers_totals_in_steps_that_pass_the_tipping_p
 
 
 def test_refusals(data, fit):
-    for arguments in ({"at": [4, 8]}, {"at": "late"}, {"deltas": []}, {"deltas": "big"}, {"shifted": "drug"}):
+    for arguments in (
+        {"at": [4, 8]},
+        {"at": "late"},
+        {"deltas": []},
+        {"deltas": "big"},
+        {"shifted": "drug"},
+        {"margin": 0},
+    ):
         with pytest.raises(LongirtError):
             fit.tipping_point(**arguments)
     with pytest.raises(LongirtError, match="arm="):

@@ -95,5 +95,5 @@ def test_shifting_chosen_persons_and_points_at_a_predictor():
     persons, shift = population(fit, WEEK), 1.5 * (age > 0.5)
     exact = graded_total(0.9 * age - 0.8 + shift, np.sqrt(0.61), slopes, CUTS).mean()
     assert fit.interval(expectation(fit, persons, shift=shift)).estimate.item() == pytest.approx(exact, abs=EXACT)
-    points = expected_totals(fit, fit.estimate.point, persons.data, Predictor(age, None, None))
+    points = expected_totals(fit, fit.estimate.point, persons.data, Predictor(age[:, None], None, None))[:, 0]
     np.testing.assert_allclose(points, expit(np.outer(age, slopes)[..., None] - CUTS).sum((1, 2)))

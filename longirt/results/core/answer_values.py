@@ -31,8 +31,7 @@ def category_chances(fit: Fitted, parameters: Parameters, data: Data, at: Predic
 
 
 def expected_totals(fit: Fitted, parameters: Parameters, data: Data, at: Predictor) -> np.ndarray:
-    """[row] at a predictor [row]."""
+    """[row, node] at a predictor [row, node]."""
     if (values := answer_values(fit, "total")) is None:
         return at.trait
-    at = Predictor(*(field if field is None else field[:, None] for field in at))
-    return (category_chances(fit, parameters, data, at) * values).sum((1, 2, 3))
+    return np.einsum("nkcg,kc->ng", category_chances(fit, parameters, data, at), values[..., 0])
