@@ -11,11 +11,13 @@ from longirt.results.core.fitted import Fitted
 from longirt.results.core.refit import rebuilt
 
 
-def free_directions(model: Model, parameters: Parameters) -> np.ndarray:
-    """[flattened parameter, direction], orthonormal: without fixed values, and without the trait's unit."""
+def free_directions(model: Model, parameters: Parameters, held: str | None = None) -> np.ndarray:
+    """[flattened parameter, direction], orthonormal: without fixed values, the trait's unit, and any `held` site."""
     layout = model.layout
     moves = np.zeros((len(layout.constant), len(model.start)))
     np.add.at(moves, (np.arange(len(moves))[:, None], layout.source), layout.weight)
+    if any(site.name == held for site in layout.sites):
+        moves[:, layout.slice_of(str(held))] = 0.0
     directions = orth(moves)
     if not layout.unit_variance:
         return directions

@@ -11,23 +11,16 @@ from scipy.special import stdtrit
 
 from longirt.checks.ladder import Ladder
 from longirt.checks.remedies import with_term
-from longirt.checks.shapes import Shapes, added_shapes
-from longirt.checks.shifts import Shifts, added_shifts, fitted_shifts
+from longirt.checks.screens import Screen, screens, with_effects
 from longirt.errors import LongirtError
-from longirt.formula.columns import learn_layout
 from longirt.formula.design import Design
-from longirt.formula.identification import dependent_columns
-from longirt.formula.language.expressions import VISITS
-from longirt.formula.recipe import Recipe
 from longirt.model.build import build_model
 from longirt.model.named import MODELS
 from longirt.model.parameters import Parameters
-from longirt.results.core.fitted import Fitted, central
-from longirt.results.core.grids import enrolled
-from longirt.results.core.heterogeneity import without_heterogeneity
+from longirt.results.core.fitted import Fitted
 from longirt.results.core.occasions import last_visit, shown_values
-from longirt.results.core.refit import fit_model, rebuilt
-from longirt.results.core.uncertainty import holm
+from longirt.results.core.refit import fit_model
+from longirt.results.core.uncertainty import CONFIDENCE, holm, tails
 from longirt.results.population.contrast import contrast
 from longirt.wording import counted, joined, listed
 
@@ -89,7 +82,7 @@ class Invariance:
         return self.statement
 
 
-def invariance(fit: Fitted, variable: str, *, refit: bool = True) -> Invariance:
+def invariance(fit: Fitted, variable: str, *, refit: bool = True, confidence: float = CONFIDENCE) -> Invariance:
     """Test every item for an effect of `variable` beyond the one through the trait.
 
     The effect may shift the item, or change its slope or single thresholds. Where no item has one, some item is
@@ -99,19 +92,31 @@ def invariance(fit: Fitted, variable: str, *, refit: bool = True) -> Invariance:
         variable: A covariate of the formula, such as "week" or "arm", or terms in them, such as "C(week)" for any
             pattern over visits or "week * arm".
         refit: If items change, fit again with them freed, to show how far the contrast at the last visit moves.
+        confidence: The level of the intervals. Items are flagged at 5% whatever it is.
     """
+    return invariances(fit, [variable], refit=refit, confidence=confidence)[variable]
+
+
+def invariances(fit: Fitted, variables: list[str], *, refit: bool, confidence: float) -> dict[str, Invariance]:
+    """`invariance` for each of some different variables, in about the time of one."""
     fit.refuse_survey("invariance()", "weights", "cluster")
-    text = f"`{variable}`" if variable in fit.recipe.variables and not variable.isidentifier() else variable
-    terms, shifts, shapes = _screens(without_heterogeneity(fit), text)
+    tails(confidence)
+    texts = [f"`{name}`" if name in fit.recipe.variables and not name.isidentifier() else name for name in variables]
+    parts = zip(variables, texts, screens(fit, texts), strict=True)
+    return {variable: _judged(fit, variable, text, screen, refit, confidence) for variable, text, screen in parts}
+
+
+def _judged(fit: Fitted, variable: str, text: str, screen: Screen, refit: bool, confidence: float) -> Invariance:
+    terms, shifts, _ = screen
     names = fit.recipe.items
-    freed = _stepwise(shifts, shapes)
+    freed = _stepwise(screen, len(names))
     estimate, se, _ = map(np.array, zip(*(shifts.test(item, freed) for item in range(len(names))), strict=True))
-    p = np.array([_p_values(shifts, shapes, item, freed) for item in range(len(names))])
+    p = np.array([screen.p_values(item, freed) for item in range(len(names))])
     items = _item_table(names, p)
     effects = items[["item"]].merge(pd.DataFrame({"term": terms}), how="cross")
     estimate = estimate.ravel()
     se = se.ravel()
-    reach = stdtrit(shifts.df, 0.975)
+    reach = stdtrit(shifts.df, tails(confidence)[1])
     effects = effects.assign(estimate=estimate, se=se, lower=estimate - reach * se, upper=estimate + reach * se)
 
     shifted, sloped = _changed(items, freed)
@@ -122,9 +127,9 @@ def invariance(fit: Fitted, variable: str, *, refit: bool = True) -> Invariance:
         if fit.recipe.models_time and not fit.recipe.study.ordered:
             lines.append("How far the contrast at the last visit moves is not shown: give their order in visits=.")
         elif fit.outcome.has_totals:
-            moved, line = _moved_contrast(fit, keywords, text, terms)
+            moved, line = _moved_contrast(fit, keywords, text, terms, confidence)
             lines.append(line)
-    climb = partial(_ladder, fit, text, sloped, items["flagged"].to_numpy())
+    climb = partial(_ladder, fit, text, sloped, items["flagged"].to_numpy(), confidence)
     return Invariance(items, effects, **keywords, contrast=moved, statement="\n".join(lines), _climb=climb)
 
 
@@ -160,7 +165,7 @@ def _variables(fit: Fitted, text: str) -> tuple[str, ...]:
     return replace(fit.recipe, item_effects={first: text}).parsed.item_effects[first].variables
 
 
-def _ladder(fit: Fitted, text: str, sloped: np.ndarray, flagged: np.ndarray) -> Ladder:
+def _ladder(fit: Fitted, text: str, sloped: np.ndarray, flagged: np.ndarray, confidence: float) -> Ladder:
     """Items that have effects of this column in the fit are freed too."""
     names = _variables(fit, text)
     parsed = fit.recipe.parsed
@@ -170,12 +175,7 @@ def _ladder(fit: Fitted, text: str, sloped: np.ndarray, flagged: np.ndarray) -> 
         np.array([item in effects and names[0] in effects[item].variables for item in fit.recipe.items])
         for effects in (parsed.discrimination_effects, parsed.item_effects)
     )
-    return Ladder(fit, names[0], sloped | own_slope, flagged | own_shift)
-
-
-def _p_values(shifts: Shifts, shapes: Shapes, item: int, freed: list[int]) -> np.ndarray:
-    """[kind of change]"""
-    return np.array([shifts.test(item, freed).p, *shapes.test(item, freed)])
+    return Ladder(fit, names[0], sloped | own_slope, flagged | own_shift, confidence)
 
 
 def _weighted(p: np.ndarray) -> np.ndarray:
@@ -184,11 +184,11 @@ def _weighted(p: np.ndarray) -> np.ndarray:
     return np.where(tested, p * (tested @ _SHARES)[:, None] / _SHARES, np.inf)
 
 
-def _stepwise(shifts: Shifts, shapes: Shapes) -> list[int]:
+def _stepwise(screen: Screen, n_items: int) -> list[int]:
     """Free the clearest item and test the rest again, since a changed item makes the others seem to change back."""
     freed: list[int] = []
-    while len(rest := [item for item in range(len(shifts.unit)) if item not in freed]) > 2:
-        p = _weighted(np.array([_p_values(shifts, shapes, item, freed) for item in rest])).min(1)
+    while len(rest := [item for item in range(n_items) if item not in freed]) > 2:
+        p = _weighted(np.array([screen.p_values(item, freed) for item in rest])).min(1)
         if p.min() >= _ALPHA / max(np.isfinite(p).sum(), 1):
             break
         freed.append(rest[p.argmin()])
@@ -210,49 +210,6 @@ def _item_table(names: tuple[str, ...], p: np.ndarray) -> pd.DataFrame:
 def _all_flagged(items: pd.DataFrame) -> bool:
     """Whether no item is left that is known to stay put. One whose shift is in the fit does not count."""
     return bool((items["flagged"] | items["p"].isna()).all() and items["p"].notna().any())
-
-
-def _screens(fit: Fitted, text: str) -> tuple[tuple[str, ...], Shifts, Shapes]:
-    recipe = fit.recipe
-    if len(fit.estimate.point.item) < 3:
-        raise LongirtError(
-            "Telling which item shifts takes an item model with at least three items. Fit one, or compare two items "
-            "with item_effects=."
-        )
-    trial = _with_effects(fit, {recipe.items[0]: text}, {})
-    terms = trial.item_terms
-    model = rebuilt(fit)
-    if fit.structure.effects_on_offset:
-        if not terms or not set(terms) <= set(recipe.fixed_names):
-            raise LongirtError(
-                f"In this model every item has its own coefficient for {listed(recipe.fixed_names[1:])}, and only "
-                f"those can be compared. Choose among them, or add {text!r} to the formula."
-            )
-        places = [recipe.fixed_names.index(term) for term in terms]
-        columns = fit.design.rows.fixed[model.rows][:, places]
-        return terms, fitted_shifts(model, central(fit), places), added_shapes(model, central(fit), columns)
-    columns = trial.predictors(enrolled(fit).iloc[model.rows]).item_design
-    if not terms or dependent_columns(np.column_stack([np.ones(len(columns)), columns]), None):
-        raise LongirtError(f"{text!r} has no terms that vary apart from each other. Name one covariate, such as time.")
-    return terms, added_shifts(model, central(fit), columns), added_shapes(model, central(fit), columns)
-
-
-def _with_effects(fit: Fitted, item_effects: dict[str, str], discrimination_effects: dict[str, str]) -> Recipe:
-    recipe = replace(fit.recipe, item_effects=item_effects, discrimination_effects=discrimination_effects)
-    known = fit.recipe.parsed.fixed.variables
-    used = {name for terms in recipe.parsed.item_parts for name in terms.variables}
-    if unknown := sorted(
-        used - {*known, *(name for terms in fit.recipe.parsed.item_parts for name in terms.variables)}
-    ):
-        raise LongirtError(
-            f"{listed(unknown)} is not among the formula's fixed terms, so a difference in the trait would pass for a "
-            f"shift in the items. Add it to the formula{f', or choose from {listed(known)}' if known else ''}."
-        )
-    layout = learn_layout(
-        recipe.parsed, enrolled(fit)[fit.design.answered], recipe.person_key, recipe.state.get(VISITS)
-    )
-    del layout["fixed_names"]  # the fit's own may lack a mean for an empty cell
-    return replace(recipe, **layout)
 
 
 def _findings(variable: str, items: pd.DataFrame, effects: pd.DataFrame) -> list[str]:
@@ -283,13 +240,14 @@ def _findings(variable: str, items: pd.DataFrame, effects: pd.DataFrame) -> list
 
 
 def _moved_contrast(
-    fit: Fitted, keywords: dict[str, Any], text: str, terms: tuple[str, ...]
+    fit: Fitted, keywords: dict[str, Any], text: str, terms: tuple[str, ...], confidence: float
 ) -> tuple[pd.DataFrame, str]:
-    design = Design.from_recipe(_with_effects(fit, **keywords), fit.design.frame, warn=False)
+    design = Design.from_recipe(with_effects(fit, **keywords), fit.design.frame, warn=False)
     model = build_model(design, replace(fit.options, **keywords), bayesian=fit.method == "nuts")
     freed = fit_model(model, fit.method, robust=fit.estimate.robust)
     variable, question = _main_question(fit, _variables(fit, text)[-1])
-    original, table, trait_only = (contrast(one, variable, **question) for one in (fit, freed, _without(freed, terms)))
+    fits = fit, freed, _without(freed, terms)
+    original, table, trait_only = (contrast(one, variable, **question, confidence=confidence) for one in fits)
     table = table.loc[:, :"upper"].assign(original=original["estimate"])
     table = table.assign(moved=table["estimate"] - table["original"], trait_only=trait_only["estimate"])
     row = table.iloc[-1:].to_dict("records")[0]

@@ -17,6 +17,7 @@ from longirt.model.predictor import Predictor
 from longirt.results.core.fitted import Fitted, central
 from longirt.results.core.grids import enrolled
 from longirt.results.core.occasions import grouped, occasions
+from longirt.results.core.uncertainty import CONFIDENCE, tails
 from longirt.wording import listed, shown
 
 MAX_PARAMETERS = 1500  # of the configural model
@@ -31,9 +32,17 @@ class _Rung(NamedTuple):
 
 
 class Ladder:
-    """Over the levels of a column. The partial model frees the items that the last two mark, as bool [item]."""
+    """Over the levels of a column. The partial model frees the items with `own_slopes` or `own_locations` [item]."""
 
-    def __init__(self, fit: Fitted, variable: str, own_slopes: np.ndarray, own_locations: np.ndarray) -> None:
+    def __init__(
+        self,
+        fit: Fitted,
+        variable: str,
+        own_slopes: np.ndarray,
+        own_locations: np.ndarray,
+        confidence: float = CONFIDENCE,
+    ) -> None:
+        self._confidence = confidence
         self._items = fit.recipe.items
         self._levels, self._labels, self._values, self._merged = _levels(fit, variable)
         self._every = np.ones(len(self._items), bool)
@@ -85,7 +94,7 @@ class Ladder:
                 influence = scores @ (covariance @ constraints.gathered(slopes))
                 found[item, level - 1] = effect, np.sqrt(len(influence)) * influence.std(ddof=1)
         estimate, se = found.reshape(-1, 2).T
-        reach = stdtrit(levels.person.max(), 0.975) * se
+        reach = stdtrit(levels.person.max(), tails(self._confidence)[1]) * se
         table = pd.DataFrame({"item": self._items, "anchor": self._anchors})
         table = table.merge(pd.DataFrame({"level": self._labels[1:], "reference": self._labels[0]}), how="cross")
         return self._with_remarks(

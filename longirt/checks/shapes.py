@@ -37,10 +37,14 @@ class Shapes(NamedTuple):
         return _p_value(self.slope[item], explaining), _p_value(self.spacing[item], explaining)
 
 
-def added_shapes(model: Model, parameters: Parameters, columns: np.ndarray) -> Shapes:
-    """For changes with `columns` [row of the model, term]."""
+def added_shapes(model: Model, parameters: Parameters, columns: list[np.ndarray]) -> list[Shapes]:
+    """For changes with each of `columns` [row of the model, term]."""
+    chances, moves = given_the_rest(model.specification.structure, parameters, model.data)
+    return [_shapes(model, chances, moves, part) for part in columns]
+
+
+def _shapes(model: Model, chances: np.ndarray, moves: np.ndarray, columns: np.ndarray) -> Shapes:
     data = model.data
-    chances, moves = given_the_rest(model.specification.structure, parameters, data)
     terms = np.column_stack([np.ones(len(columns)), (columns - columns.mean(0)) / columns.std(0)])
     found = Shapes([], [], [], [item for item, mask in enumerate(model.design.recipe.slope_mask) if any(mask)])
     for item, rows in enumerate(data.observed.T):

@@ -53,38 +53,61 @@ class Shifts(NamedTuple):
         return Shift(root @ total, se, fdtrc(rank, df, hotelling * df / self.df / rank))
 
 
-def added_shifts(model: Model, parameters: Parameters, columns: np.ndarray) -> Shifts:
-    """Score tests for effects of `columns` [row of the model, term], which the fit held at zero."""
+def added_shifts(model: Model, parameters: Parameters, columns: list[np.ndarray], n_spare: int) -> list[Shifts]:
+    """Score tests for effects of each of `columns` [row of the model, term], which the fit held at zero.
+
+    They go in place of the items' last `n_spare` terms, which must be zero, so that the fit's compiled code serves.
+    The scores are freed of what the other parameters explain, so `parameters` need not be the maximum (Neyman's
+    C(alpha) test).
+    """
     n_items, width = parameters.item.shape
-    n_terms = columns.shape[1]
-    size = columns.std(0)
-    columns = (columns - columns.mean(0) * (not model.specification.has_intercept)) / size
-    wider = parameters._replace(item=np.pad(parameters.item, ((0, 0), (0, n_terms))))
-    scores, information = _derivatives(model, wider, np.hstack([model.data.item_design, columns]))
-    added = _item_places(wider)[:, width:].ravel()
-    free = np.zeros((len(information), (fitted := free_directions(model, parameters)).shape[1]))
-    free[np.setdiff1d(np.arange(len(free)), added)] = fitted
-    efficient = np.eye(len(free))[:, added] - _covariance(information, free) @ information[:, added]
-    unit = np.diag(information)[added].clip(_RIDGE) ** -0.5
-    efficient *= unit
-    # Under large shifts the likelihood can curve the wrong way, which would leave the worst items untested.
-    values, vectors = np.linalg.eigh(efficient.T @ information @ efficient)
-    profiled = vectors * np.abs(values) @ vectors.T
-    return Shifts(scores @ efficient, profiled, unit.reshape(n_items, n_terms) / size, between_person_df(model))
+    first = width - n_spare
+    tested = np.hstack(columns)
+    size = tested.std(0)
+    tested = (tested - tested.mean(0) * (not model.specification.has_intercept)) / size
+    kept = model.data.item_design[:, : model.data.item_design.shape[1] - n_spare]
+    unused = np.zeros((len(kept), max(n_spare - len(size), 0)))
+    wider = parameters._replace(item=np.pad(parameters.item, ((0, 0), (0, max(len(size) - n_spare, 0)))))
+    scores, information = _derivatives(model, wider, np.hstack([kept, tested, unused]))
+
+    places = _item_places(wider)
+    fitted = free_directions(model, parameters, held="item_deviation")
+    free = np.zeros((len(information), fitted.shape[1]))
+    free[np.setdiff1d(np.arange(len(free)), places[:, width:])] = fitted
+    covariance = _covariance(information, free)
+
+    def of_terms(terms: np.ndarray) -> Shifts:
+        added = places[:, first + terms].ravel()
+        unit = np.diag(information)[added].clip(_RIDGE) ** -0.5
+        efficient = (np.eye(len(free))[:, added] - covariance @ information[:, added]) * unit
+        # Under large shifts the likelihood can curve the wrong way, which would leave the worst items untested.
+        values, vectors = np.linalg.eigh(efficient.T @ information @ efficient)
+        profiled = vectors * np.abs(values) @ vectors.T
+        return Shifts(scores @ efficient, profiled, unit.reshape(n_items, -1) / size[terms], between_person_df(model))
+
+    ends = np.cumsum([part.shape[1] for part in columns])
+    return [of_terms(terms) for terms in np.split(np.arange(len(size)), ends[:-1])]
 
 
-def fitted_shifts(model: Model, parameters: Parameters, terms: list[int]) -> Shifts:
-    """Wald tests that fixed `terms` have the same coefficient for every item, where each item has its own already."""
-    mapping = model.specification.scaling.item[terms]
+def fitted_shifts(model: Model, parameters: Parameters, term_sets: list[list[int]]) -> list[Shifts]:
+    """Wald tests that each set of fixed terms has the same coefficients for every item, where each has its own."""
     n_items = len(parameters.item)
     scores, information = _derivatives(model, parameters, model.data.item_design)
-    apart = np.zeros((n_items * len(terms), len(information)))  # each item's coefficients less the items' mean
-    apart[:, _item_places(parameters)[:, -mapping.shape[1] :].ravel()] = np.kron(np.eye(n_items) - 1 / n_items, mapping)
-    spread = _covariance(information, free_directions(model, parameters)) @ apart.T
-    unit = np.tile(np.sqrt(np.diag(apart @ spread).reshape(n_items, -1).mean(0)).clip(1e-100), n_items)
-    influence = (scores - scores.mean(0)) @ spread + apart @ flatten(parameters) / len(scores)
-    root = inverse_root(apart @ spread / np.outer(unit, unit))
-    return Shifts(influence / unit @ root @ root.T, root @ root.T, unit.reshape(n_items, -1), between_person_df(model))
+    covariance = _covariance(information, free_directions(model, parameters))
+
+    def of_terms(terms: list[int]) -> Shifts:
+        mapping = model.specification.scaling.item[terms]
+        places = _item_places(parameters)[:, -mapping.shape[1] :].ravel()
+        apart = np.zeros((n_items * len(terms), len(information)))  # each item's coefficients less the items' mean
+        apart[:, places] = np.kron(np.eye(n_items) - 1 / n_items, mapping)
+        spread = covariance @ apart.T
+        unit = np.tile(np.sqrt(np.diag(apart @ spread).reshape(n_items, -1).mean(0)).clip(1e-100), n_items)
+        influence = (scores - scores.mean(0)) @ spread + apart @ flatten(parameters) / len(scores)
+        root = inverse_root(apart @ spread / np.outer(unit, unit))
+        precision = root @ root.T
+        return Shifts(influence / unit @ precision, precision, unit.reshape(n_items, -1), between_person_df(model))
+
+    return [of_terms(terms) for terms in term_sets]
 
 
 def _derivatives(model: Model, parameters: Parameters, item_design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

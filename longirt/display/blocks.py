@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from longirt.checks.invariance import Invariance, invariance
+from longirt.checks.invariance import Invariance, invariances
 from longirt.display.pictures import Gallery
 from longirt.display.sources import question
 from longirt.display.tables import Table
@@ -70,8 +70,8 @@ class Request:
         recipe = self.fit.recipe
         if not recipe.has_items or len(recipe.items) <= 2:
             return {}
-        variables = (name for name in (recipe.time, recipe.arm) if name and name in recipe.variables)
-        return {name: invariance(self.fit, name, refit=False) for name in variables}
+        variables = [name for name in (recipe.time, recipe.arm) if name and name in recipe.variables]
+        return invariances(self.fit, variables, refit=False, confidence=self.confidence) if variables else {}
 
 
 Part = Callable[[Request], Blocks]

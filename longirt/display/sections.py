@@ -244,7 +244,8 @@ def _invariance(request: Request) -> Blocks:
         recipe = request.fit.recipe
         if (found.item_effects, found.discrimination_effects) != (recipe.item_effects, recipe.discrimination_effects):
             yield "A fit with these items freed shows how far the answer moves."
-        yield table(f"Shifts of single items with {variable}", request.with_labels(found.effects), 2, folded=True)
+        shifts = request.with_labels(found.effects)
+        yield table(f"Shifts of single items with {variable}", shifts, 2, folded=True, confidence=request.confidence)
 
 
 def _dropout(request: Request) -> Blocks:

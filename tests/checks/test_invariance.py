@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.stats import norm
 
 import longirt
 from longirt import LongirtError
@@ -28,6 +30,29 @@ def test_the_screen_agrees_with_fitting_the_effect(shifted):
     assert step["se"] == pytest.approx(fitted["se"], rel=0.25)
     by_hand = [one.contrast("arm", at={"week": [12]})["estimate"].item() for one in shifted]
     np.testing.assert_allclose(found.contrast[["original", "estimate"]].iloc[0], by_hand, atol=0.005)
+
+
+def test_the_intervals_take_a_level(shifted):
+    usual, narrow = (shifted[0].invariance("week", confidence=level) for level in (0.95, 0.8))
+    assert narrow.items.equals(usual.items)
+    for name in ("effects", "contrast"):
+        table = getattr(narrow, name)
+        np.testing.assert_allclose((table["upper"] - table["estimate"]) / table["se"], norm.ppf(0.9), rtol=0.02)
+
+
+def test_variables_screened_together_are_judged_as_each_is_alone(shifted):
+    together = invariance.invariances(shifted[0], ["week", "arm"], refit=False, confidence=0.95)
+    for name, found in together.items():
+        alone = shifted[0].invariance(name, refit=False)
+        pd.testing.assert_frame_equal(found.items, alone.items, rtol=1e-6)
+        pd.testing.assert_frame_equal(found.effects, alone.effects, rtol=1e-6)
+
+
+def test_heterogeneity_does_not_hide_a_shift():
+    data = faults.trial(0, shift=1.5, leave=True)
+    uneven, even = (faults.fit(data, heterogeneity=way).invariance("week", refit=False) for way in (True, False))
+    assert uneven.items["flagged"].tolist() == even.items["flagged"].tolist() == [item == "q3" for item in faults.ITEMS]
+    assert ((uneven.effects["estimate"] - even.effects["estimate"]).abs() < even.effects["se"]).all()
 
 
 def test_without_arms_the_shift_is_split_from_the_change_in_the_trait():
@@ -128,7 +153,7 @@ def test_items_that_drift_far_apart_are_all_tested():
 
 
 def test_nothing_is_freed_when_every_item_shifts(monkeypatch):
-    monkeypatch.setattr(invariance, "_p_values", lambda *_: np.array([1e-9, 0.5, 0.5]))
+    monkeypatch.setattr(invariance.Screen, "p_values", lambda *_: np.array([1e-9, 0.5, 0.5]))
     found = simulated.fitted().invariance("week")
     assert found.items["flagged"].all()
     assert (found.item_effects, found.discrimination_effects, found.contrast) == ({}, {}, None)
