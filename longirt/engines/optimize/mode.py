@@ -7,28 +7,23 @@ import numpy as np
 
 from longirt.engines.optimize.coordinates import Coordinates, free_values, locate, typical_sizes
 from longirt.engines.optimize.groups import for_sampler, over_groups, without_effects
+from longirt.engines.optimize.levels import Integrated, refined
 from longirt.engines.optimize.newton import Maximum, covariance_root
 from longirt.engines.optimize.objective import Mode, Objective, Tether
 from longirt.engines.optimize.restarts import rival_maxima
 from longirt.engines.optimize.stretch import stretch_at
 from longirt.engines.optimize.tilt import corrected
-from longirt.engines.optimize.weighted import Weighted
 from longirt.integration.posterior.likelihood import Route, needs_general_route
 from longirt.integration.routes.groups.marginal import OverGroups
-from longirt.integration.routes.nested.marginal import Marginal, distance
+from longirt.integration.routes.nested.marginal import Marginal
 from longirt.model.build import Model
 from longirt.model.layout import assemble, with_principal_axes
 from longirt.model.parameters import Parameters
 from longirt.runtime import compiled, meanwhile, to_host
 
-LOGLIK_TOLERANCE = 0.02
-_MAXIMUM_ERROR = 0.01  # between two levels; the finer one is used, and is some ten times nearer the truth
 _WIDEST_PRIOR = 3.0  # typical sizes
-_PERSON_ERROR = 1e-5  # the same per person; a level within it gives standard errors to about 1%
 # Maximum likelihood needs one point on a ridge. This pull picks one, and costs no fit.
 _RIDGE_CENTRE, _RIDGE_SD = -1.5, 3.0
-
-Integrated = Route | Weighted | OverGroups
 
 
 @partial(compiled, light=True)
@@ -59,36 +54,8 @@ def likelihood_mode(model: Model, marginal: Integrated, *, is_sampled: bool) -> 
         maximum, error = corrected(objective, marginal, rough)
         loglik = float(maximum.point.details.gradient.loglik.sum())
     else:
-        maximum, loglik, error = _refined(objective, marginal, rough)
+        maximum, loglik, error = refined(objective, marginal, rough)
     return objective.mode(maximum, widest=100.0), objective, loglik, error
-
-
-def _refined(objective: Objective, marginal: Integrated, rough: Maximum) -> tuple[Maximum, float, float]:
-    """Up the ladder of rules from the coarsest one's maximum. Also the log-likelihood, and its last change."""
-    point, information, _ = rough
-    # The next level's gradient shows how far it would move the maximum, in squared standard errors. Values alone can
-    # agree by luck.
-    while objective.level < marginal.top_level:
-        objective.level += 1
-        before, point = point, objective.evaluate(point.free)
-        change = (point.gradient - before.gradient) * objective.typical
-        scaled = information * np.outer(objective.typical, objective.typical) + np.eye(len(change))
-        error = abs(change @ np.linalg.solve(scaled, change))
-        if error > _PERSON_ERROR * marginal.n_persons:
-            objective.curvature_level = objective.level
-        # With many persons each is integrated well long before the total is, and the next level gains far more.
-        if error < np.clip(_PERSON_ERROR * marginal.n_persons, _MAXIMUM_ERROR, 25 * _MAXIMUM_ERROR):
-            break
-        if error > 1:
-            point, information, _ = objective.maximize(point, 0.05, stale=np.inf)
-    maximum = objective.polish(point, information)
-    parameters, _, found = maximum.point.details
-    coarse, fine = marginal.gradient(parameters, objective.level - 1).loglik, found.loglik  # `logliks` would compile
-    finer = marginal.refined(parameters, objective.level + 1)
-    while distance(coarse, fine) >= LOGLIK_TOLERANCE and (following := next(finer, None)) is not None:
-        coarse, fine = fine, following
-    objective.level = objective.curvature_level
-    return maximum, float(fine.sum()), distance(coarse, fine)
 
 
 def posterior_mode(model: Model, marginal: Route) -> tuple[Mode, np.ndarray | None]:

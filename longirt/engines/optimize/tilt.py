@@ -1,14 +1,15 @@
-"""Maximum likelihood by the general route: propagation's maximum, moved by what importance sampling adds to it.
+"""The maximum of an accurate likelihood, found by climbing a quick one.
 
-That addition is small and nearly linear in the parameters, so it is measured at one point and held as a tilt.
+What accuracy adds is small and nearly linear in the parameters, so it is measured at one point and held as a tilt.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from longirt.engines.optimize.newton import Maximum, covariance_root
-from longirt.engines.optimize.objective import Objective
+from longirt.engines.optimize.objective import Likelihood, Objective
 from longirt.engines.optimize.weighted import Weighted
 from longirt.integration.points import Output
 from longirt.integration.routes.general.marginal import GeneralMarginal, Sampled
@@ -25,30 +26,36 @@ _MOST_TILTS = 3
 Sampling = GeneralMarginal | Weighted | OverGroups
 
 
-class _Tilted(NamedTuple):
-    """Propagation's likelihood, plus each person's first-order difference from the sampled one."""
+class Tilted(NamedTuple):
+    """The likelihood at a coarse `level`, plus its first-order difference from a fine one."""
 
-    marginal: Sampling
+    marginal: Likelihood
+    level: int
     about: np.ndarray
-    loglik: np.ndarray
-    scores: np.ndarray
+    loglik: np.ndarray  # [person]
+    slopes: np.ndarray  # [flattened parameter]
+
+    @classmethod
+    def between(cls, marginal: Likelihood, level: int, about: Parameters, coarse: Gradient, fine: Gradient) -> Tilted:
+        return cls(marginal, level, flatten(about), fine.loglik - coarse.loglik, fine.total - coarse.total)
 
     @property
     def n_persons(self) -> int:
         return self.marginal.n_persons
 
     def gradient(self, parameters: Parameters, level: int) -> Gradient:
-        found = self.marginal.gradient(parameters, 0)
-        loglik = found.loglik + self.loglik + self.scores @ (flatten(parameters) - self.about)
-        scores = found.scores() + self.scores
-        return Gradient(loglik, scores.sum(0), lambda: scores)
+        """Persons share the slopes evenly."""
+        found = self.marginal.gradient(parameters, self.level)
+        each = self.slopes / self.n_persons
+        loglik = found.loglik + self.loglik + each @ (flatten(parameters) - self.about)
+        return Gradient(loglik, found.total + self.slopes, lambda: found.scores() + each, found.steering)
 
     def curvature(self, parameters: Parameters, level: int) -> Output:
-        return self.marginal.curvature(parameters, 0)
+        return self.marginal.curvature(parameters, level)
 
 
 def corrected(objective: Objective, marginal: Sampling, rough: Maximum) -> tuple[Maximum, float]:
-    """From near propagation's maximum to the true one. Also a bound on the log-likelihood's error."""
+    """From near propagation's maximum to the sampled one. Also a bound on the log-likelihood's error."""
     point, information = rough.point, rough.information
     for _ in range(_MOST_TILTS):
         parameters, jacobian, _ = point.details
@@ -61,9 +68,8 @@ def corrected(objective: Objective, marginal: Sampling, rough: Maximum) -> tuple
             return _N_ERRORS * max(np.sqrt(found.variance.sum()) / GENERAL_TOLERANCE, in_estimates)
 
         sampled = marginal.sampled(parameters, lambda found: shortfall(found) <= 1)
-        plain = marginal.gradient(parameters, 0)
-        added = sampled.loglik - plain.loglik, sampled.scores - plain.scores()
-        objective.marginal = _Tilted(marginal, flatten(parameters), *added)
+        fine = Gradient(sampled.loglik, sampled.scores.sum(0), partial(np.asarray, sampled.scores))
+        objective.marginal = Tilted.between(marginal, 0, parameters, marginal.gradient(parameters, 0), fine)
         start = objective.evaluate(point.free)
         point = objective.maximize(start, tolerance=0.005, stale=np.inf, rough=lambda _: information).point
         step = point.free - start.free

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from longirt.engines.optimize.mode import LOGLIK_TOLERANCE
+from longirt.engines.optimize.levels import LOGLIK_TOLERANCE
 from longirt.engines.optimize.tilt import GENERAL_TOLERANCE
 from longirt.engines.sample.convergence import MAX_RHAT, MIN_ESS
 from longirt.formula.separation import separating_terms
