@@ -66,7 +66,7 @@ class _Program:
         self.static = static
         self.tree = tree
         self.order, self.nodes = outline(tree)
-        self.options = {"xla_backend_optimization_level": 1} if light else {}
+        self.options = {"xla_backend_optimization_level": 0} if light else {}
         self.executable: Callable[..., Any] | None = None
         self.lock = Lock()
 
@@ -108,7 +108,7 @@ _PROGRAMS: dict[Hashable, _Program] = {}
 def compiled(function: Callable[..., Any], n_static: int = 0, *, light: bool = False) -> Callable[..., Any]:
     """`function` jitted in double precision, with its first `n_static` arguments static.
 
-    A `light` one runs for less time than it takes to compile, so it is optimised less. The code is kept for later
+    A `light` one runs for less time than it takes to compile, so it is not optimised. The code is kept for later
     processes if `cache.keys` can describe the function and all that is static, so pass numbers as arrays.
     """
 
@@ -172,6 +172,15 @@ def stored(values: Any) -> Any:
 def regrouped(values: Any, *shape: int) -> Any:
     """In compiled code: a reshape that splits or joins long axes. A loop that includes one does not vectorise."""
     return stored(stored(values).reshape(shape))
+
+
+@jax.custom_jvp
+def inverse_sqrt(values: Any) -> Any:
+    """XLA's own does not vectorise in double precision, and nor does any loop that includes it."""
+    return jax.lax.sqrt(1 / values)
+
+
+inverse_sqrt.defjvps(lambda change, root, _: -0.5 * root**3 * change)
 
 
 def single(tree: Any) -> Any:

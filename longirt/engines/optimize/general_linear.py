@@ -58,7 +58,7 @@ def _profile(
     return profile.loglik + log_penalty, _Details(profile, [pull(part[0]) - pull(part[1]) for part in parts])
 
 
-_with_gradient = compiled(jax.value_and_grad(_profile, 2, has_aux=True), 2, light=True)
+_with_gradient = compiled(jax.value_and_grad(_profile, 2, has_aux=True), 2)
 
 
 class GeneralLinearModel(DifferencedLinearModel):

@@ -15,6 +15,7 @@ from longirt.runtime import compiled, to_host
 _POLISHED = 1e-5  # the last decrement
 _NEARLY_POLISHED = 1e-3  # the same where the likelihood has a Monte Carlo error far above it
 _COSTLY_STALE = 0.25  # in squared standard errors
+_FEW_PARAMETERS = 150  # whose expansion takes longer to optimise than to run
 _PERSONS_PER_PARAMETER = 2  # with fewer, the scores' covariance is too poor a stand-in for the information
 
 
@@ -73,7 +74,8 @@ def _expansion(coordinates: Coordinates, free: Array, weights: Array) -> tuple[A
     return flat, jacobian, hessian
 
 
-_expand = compiled(_expansion, light=True)
+_expand_many = compiled(_expansion)
+_expand_few = compiled(_expansion, light=True)
 
 
 class Objective:
@@ -98,7 +100,8 @@ class Objective:
 
     def _expand(self, free: np.ndarray, gradient: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
         weights = np.zeros(len(self.coordinates.layout.constant)) if gradient is None else gradient
-        return to_host(_expand(self.coordinates, free, np.append(weights, 1.0)))
+        expand = _expand_few if len(free) <= _FEW_PARAMETERS else _expand_many
+        return to_host(expand(self.coordinates, free, np.append(weights, 1.0)))
 
     def parameters(self, free: np.ndarray) -> Parameters:
         return unflatten(self._expand(free)[0][:-1], self.coordinates.layout.shapes)

@@ -20,7 +20,7 @@ from longirt.integration.routes.nested.marginal import Gradient, Marginal
 from longirt.integration.routes.nested.quadrature import Output
 from longirt.model.parameters import Array, Parameters, flatten, unflatten
 from longirt.model.predictor import Data, Loadings, Structure, category_log_probs, predictor
-from longirt.runtime import compiled, pad, padded_sizes, single, to_host
+from longirt.runtime import compiled, pad, padded_sizes, single, stored, to_host
 
 _MAX_CELLS = 40_000_000  # patterns times categories; beyond it, chunks of adaptive quadrature take less memory
 _SAMPLER_TOLERANCE = 0.03  # in the log-likelihood: it bounds the shift of any posterior mean, in SDs
@@ -92,11 +92,9 @@ class GridTarget:
         item, scale, nodes, mixing = single((parameters.item, _scale(parameters), self.nodes, self.mixing))
         table = _log_probs(self.structure, item, scale, nodes)
         table = jnp.matmul(mixing, table.reshape(-1, table.shape[-1]), precision="highest")
-        # The spare row keeps XLA from taking the exponential in place, which it fails to vectorise.
-        table = jnp.pad(table.at[0].add(nodes.log_weight).T, ((0, 1), (0, 0)))
-        joint = jnp.exp(jnp.matmul(table, self.features, precision="highest")[:-1] - self.at_mode)
-        total = jnp.matmul(jnp.ones(len(joint), jnp.float32), joint, precision="highest")
-        return self.count @ jnp.log(total.astype(float))
+        joint = jnp.matmul(self.features.T, stored(table.at[0].add(nodes.log_weight)), precision="highest")
+        total = stored(jnp.exp(joint - self.at_mode[:, None])).sum(1)
+        return self.count @ jnp.log(stored(total).astype(float))
 
 
 class _Batch(NamedTuple):

@@ -91,6 +91,14 @@ class Origin(NamedTuple):
     log_scale: Array | None  # [draw, 1], for the typical person
 
 
+class Narrowed(NamedTuple):
+    """The same log-probability, for the item `chosen @ parameters + constant`. The first parameter stays first."""
+
+    response: Array
+    chosen: Array  # [..., narrow parameter, parameter]
+    constant: Array  # [..., narrow parameter]
+
+
 @dataclass(frozen=True)
 class Family(ABC):
     """A response distribution. An item's parameters are one row of a table, as wide as the widest item needs."""
@@ -137,6 +145,10 @@ class Family(ABC):
     def expectation(self, slot: Array, trait: Array, offset: Array, log_scale: Array | None, item: Array) -> Array:
         """The probability of the category `slot`. For a continuous or count item, the mean of that power of it."""
         return jnp.exp(self.log_prob(slot, trait, offset, log_scale, item))
+
+    def narrowed(self, response: Array, width: int) -> Narrowed | None:
+        """The few of an item's `width` parameters that each response depends on, where that saves derivatives."""
+        return None
 
     def is_number(self, item: Array) -> Array:
         return False
@@ -211,7 +223,7 @@ def part_of(sites: Sites, members: Any, width: int) -> Iterator[Sites]:
 
 def pick(values: Array, category: Array) -> Array:
     """`values[category]` as a masked sum, which vectorises in both directions where a gather would not."""
-    return stored(jnp.where(jnp.arange(len(values)) == category, values, 0.0).sum())
+    return stored(jnp.where(jnp.arange(len(values), dtype=jnp.int32) == category, stored(values), 0.0).sum())
 
 
 def _small_odds(logit: Array) -> Array:

@@ -10,6 +10,7 @@ from longirt.model.families.base import (
     FAR,
     Family,
     Items,
+    Narrowed,
     Origin,
     Reported,
     declare_discriminations,
@@ -24,6 +25,7 @@ from longirt.model.parameters import Array
 from longirt.model.stated import Stated
 
 _SPAN = 8.0  # of an item's categories under the prior, in logits
+_BEYOND = FAR * 1e3  # the outer edge of the first and last category
 _NO_GAP = 1e-12  # the width of a category that nobody chose
 
 
@@ -47,6 +49,9 @@ class Cumulative(Family):
 
     def log_prob(self, response: Array, trait: Array, offset: Array, log_scale: Array | None, item: Array) -> Array:
         return interval_log_prob(response, item[0] * trait + offset, item[1:])
+
+    def narrowed(self, response: Array, width: int) -> Narrowed | None:
+        return own_interval(response, width)
 
     def report(self, item: Array, origin: Origin) -> Reported:
         shift = item[..., 0] * origin.trait + origin.offset
@@ -72,13 +77,23 @@ def interval_log_prob(category: Array, location: Array, cuts: Array, sharpness: 
 
     sigmoid(x) - sigmoid(y) = sigmoid(x) * sigmoid(-y) * (1 - exp(y - x)).
     """
-    edges = jnp.pad(cuts, 1, constant_values=(-FAR * 1e3, FAR * 1e3))
+    edges = jnp.pad(cuts, 1, constant_values=(-_BEYOND, _BEYOND))
     above, below = location - pick(edges[:-1], category), pick(edges[1:], category) - location
     widths = jnp.maximum(jnp.diff(edges), _NO_GAP)
     if sharpness is None:
         return log_sigmoids(above, below) + pick(jnp.log(-jnp.expm1(-widths)), category)
     inside = jnp.log(-jnp.expm1(-sharpness * pick(widths, category))) if len(cuts) > 1 else 0.0
     return log_sigmoids(sharpness * above, sharpness * below) + inside
+
+
+def own_interval(category: Array, width: int) -> Narrowed | None:
+    """The category as the middle one of three, between its own two cuts."""
+    if width <= 3:
+        return None
+    below = jnp.where(category > 0, category, -1)
+    places = jnp.stack([0 * category, below, category + 1], axis=-1)
+    beyond = (places == width) * 1.0 - (places < 0)
+    return Narrowed(jnp.ones_like(category), 1.0 * (places[..., None] == jnp.arange(width)), beyond * _BEYOND)
 
 
 def declare_thresholds(

@@ -5,16 +5,16 @@ logit P(Y > c) = 1.7 * (trait + offset - b_c) / sqrt(epsilon^2 + sigma^2). Witho
 
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from longirt.model.families.base import Family, Items, Origin, Reported, unbounded
-from longirt.model.families.cumulative import declare_thresholds, interval_log_prob, stated_table
+from longirt.model.families.base import Family, Items, Narrowed, Origin, Reported, unbounded
+from longirt.model.families.cumulative import declare_thresholds, interval_log_prob, own_interval, stated_table
 from longirt.model.families.starts import LOGISTIC_SD, guess_discriminations, guess_thresholds
 from longirt.model.layout import Prior, Sites, shared
 from longirt.model.parameters import Array
 from longirt.model.stated import Stated
+from longirt.runtime import inverse_sqrt
 
 _SPAN = 5.0  # of an item's categories under the prior, in SDs of the trait
 
@@ -43,7 +43,7 @@ class Scaled(Family):
 
     def log_prob(self, response: Array, trait: Array, offset: Array, log_scale: Array | None, item: Array) -> Array:
         variance = item[0] ** 2 + (0.0 if log_scale is None else jnp.exp(2 * log_scale))
-        return interval_log_prob(response, trait + offset, item[1:], LOGISTIC_SD * jax.lax.rsqrt(variance))
+        return interval_log_prob(response, trait + offset, item[1:], LOGISTIC_SD * inverse_sqrt(variance))
 
     def offset_per_trait(self, item: Array) -> Array:
         return 1 + 0 * item[..., 0]
@@ -53,6 +53,9 @@ class Scaled(Family):
 
     def points_up(self, item: np.ndarray, items: Items) -> bool:
         return True
+
+    def narrowed(self, response: Array, width: int) -> Narrowed | None:
+        return own_interval(response, width)
 
     def report(self, item: Array, origin: Origin) -> Reported:
         """Discriminations and thresholds are the typical person's, and mean what they mean in the graded model."""

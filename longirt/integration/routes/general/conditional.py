@@ -19,14 +19,18 @@ from longirt.integration.routes.general.form import Form, Normals
 from longirt.integration.routes.general.recursions import backwards, following, forwards, over_visits, previous
 from longirt.integration.routes.general.small_matrices import (
     congruent,
+    cross_product,
     diagonal,
     identity,
     inverse_root,
     product,
     times,
     transposed,
+    transposed_times,
 )
 from longirt.model.parameters import Array
+
+_BLOCKS = (2,)  # the axis of the visits, or of the habits
 
 
 class Pseudo(NamedTuple):
@@ -69,8 +73,8 @@ class Conditional:
 
     def _completed(self, border_pull: Array, inner_pull: Array) -> Normals:
         form = self.form
-        border = times(transposed(self.border_root), border_pull)
-        inner = times(transposed(self.inner.root), inner_pull - times(self.inner.coupling, border[:, None]))
+        border = transposed_times(self.border_root, border_pull)
+        inner = transposed_times(self.inner.root, inner_pull - times(self.inner.coupling, border[:, None]))
         person, outer = jnp.split(border, [form.effects.shape[1]])
         if self.habits_are_inner:
             return Normals(person, outer.reshape(*form.state.shape[1:3], *outer.shape[1:]), inner[0])
@@ -101,12 +105,12 @@ class Conditional:
         if self.habits_are_inner:
             return form.mean + moved[..., :1], variance + (form.habit * self.inner.root[0, 0, :, None]) ** 2
         of_channels = congruent(form.state, self.state_covariance())
-        return form.mean + moved[..., :1], variance + times(_pairs(form.weight).swapaxes(0, 1), _flat(of_channels))
+        return form.mean + moved[..., :1], variance + transposed_times(_pairs(form.weight), _flat(of_channels))
 
     def state_covariance(self) -> Array:
         """Given the border."""
         root = self.inner.root if self.form.fresh is None else self.inner.root * self.form.fresh
-        new = product(transposed(root), root)
+        new = cross_product(root, root)
         return new if self.form.keep is None else forwards(congruent, self.inner.transition, new)
 
 
@@ -115,19 +119,18 @@ def conditional(form: Form, pseudo: Pseudo) -> Conditional:
     n_channels, n_states, n_visits = form.state.shape[:3]
 
     # What each visit says about the person's effects and its own states, through its channels.
-    on_effects, on_states = transposed(form.effects), transposed(form.state)
     of_channels = times(_pairs(form.weight), precision).reshape(n_channels, n_channels, *precision.shape[1:])
-    pulled, weighted = times(form.weight, pull), product(on_states, of_channels)
-    border = _summed(product(on_effects, of_channels), form.effects)
-    border_pull, own_pull = times(on_effects, pulled).sum(1), times(on_states, pulled)
+    pulled, weighted = times(form.weight, pull), cross_product(form.state, of_channels)
+    border = cross_product(product(of_channels, form.effects), form.effects, _BLOCKS)
+    border_pull, own_pull = transposed_times(form.effects, pulled).sum(1), transposed_times(form.state, pulled)
     own, coupling = product(weighted, form.state), product(weighted, form.effects)
 
     habits_are_inner = form.habit is not None and form.keep is None and len(pull) > n_states * n_visits
     if form.habit is not None:
         by_channel = form.weight * form.habit * precision
         habit, habit_pull = (precision * form.habit**2).sum(1), (pull * form.habit).sum(1)
-        with_effects = _summed(on_effects, by_channel)
-        with_states = product(on_states, by_channel)
+        with_effects = cross_product(form.effects, by_channel, _BLOCKS)
+        with_states = cross_product(form.state, by_channel)
         if habits_are_inner:
             apart = jnp.eye(n_visits, dtype=own.dtype)[:, None, :, None, None] * own.swapaxes(1, 2)[:, :, :, None]
             visits = apart.reshape(n_states * n_visits, n_states * n_visits, *own.shape[3:])
@@ -141,9 +144,9 @@ def conditional(form: Form, pseudo: Pseudo) -> Conditional:
             coupling = jnp.concatenate([coupling, with_states], axis=1)
 
     inner = _eliminated(own, own_pull, coupling) if form.keep is None else _filtered(form, own, own_pull, coupling)
-    border += identity(border) - _summed(transposed(inner.coupling), inner.coupling)
+    border += identity(border) - cross_product(inner.coupling, inner.coupling, _BLOCKS)
     root = inverse_root(border)
-    border_pull = times(root, border_pull - times(transposed(inner.coupling), inner.pull).sum(1))
+    border_pull = times(root, border_pull - transposed_times(inner.coupling, inner.pull).sum(1))
     return Conditional(form, habits_are_inner, root, border_pull, inner, pseudo.log_value(form.mean).sum((0, 1, 3)))
 
 
@@ -163,13 +166,13 @@ def _filtered(form: Form, precision: Array, pull: Array, coupling: Array) -> _In
 def _given_earlier(keep: Array, fresh: Array, known: Array) -> tuple[Array, Array, Array]:
     """The root, feedback and transition of visits whose states have the precision `known` from then on."""
     root = inverse_root(identity(known) + fresh[:, None] * known * fresh)
-    feedback = product(transposed(root), product(root * fresh, known * keep))
+    feedback = cross_product(root, product(root * fresh, known * keep))
     return root, feedback, identity(known) * keep - fresh[:, None] * feedback
 
 
 def _passed_back(keep: Array, fresh: Array, known: Array) -> Array:
     """The precision that this gives the states before."""
-    return product(transposed(_given_earlier(keep, fresh, known)[2]), known * keep)
+    return cross_product(_given_earlier(keep, fresh, known)[2], known * keep)
 
 
 @jax.custom_jvp
@@ -185,11 +188,6 @@ def _known_precision_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]
     known = _known_precision(*primals)
     _, direct = jax.jvp(lambda own, keep, fresh: own + following(_passed_back(keep, fresh, known)), primals, tangents)
     return known, backwards(congruent, _given_earlier(keep, fresh, known)[2], direct)
-
-
-def _summed(left: Array, right: Array) -> Array:
-    """The sum over the blocks of their matrices' products."""
-    return product(transposed(_flat(jnp.moveaxis(left, 0, 2))), _flat(right.swapaxes(1, 2)))
 
 
 def _pairs(weight: Array) -> Array:

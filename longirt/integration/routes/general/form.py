@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from longirt.integration.routes.general.panel import Panel
-from longirt.integration.routes.general.small_matrices import times
+from longirt.integration.routes.general.small_matrices import times, transposed_times
 from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Data, Loadings, Structure, item_in_row, loadings, states_kept
 from longirt.model.states import fresh
@@ -50,7 +50,7 @@ class Form(NamedTuple):
     def deviation(self, normals: Normals) -> Array:
         """The arguments less their mean."""
         channels = times(self.effects, normals.person[:, None]) + times(self.state, normals.states)
-        moved = times(self.weight.swapaxes(0, 1), channels)
+        moved = transposed_times(self.weight, channels)
         return moved if self.habit is None else moved + self.habit * normals.habit[:, None]
 
 
@@ -166,7 +166,7 @@ def _block_form(n_states: int, panel: Panel, scale: Array, block: Block, first_t
     weight, *by_row = (jnp.stack(jnp.broadcast_arrays(*parts)) for parts in zip(*channels, strict=True))
     centre, effects, state = map(by_visit, by_row)
 
-    mean = times(weight.swapaxes(0, 1), centre)
+    mean = transposed_times(weight, centre)
     if data.item_design.size:
         coefficients = item[..., own.shape[-1] + family.n_slope_terms :].swapaxes(1, 2)[:, :, None, :, None]
         offset = times(coefficients, by_visit(data.item_design.T[family.n_slope_terms :]))

@@ -17,6 +17,7 @@ from longirt.integration.routes.general.propagation import Approximation, AtScal
 from longirt.integration.routes.general.series import along_series, is_series
 from longirt.model.parameters import Array
 from longirt.model.predictor import Structure
+from longirt.runtime import stored
 
 _PAIRS, _SERIES_PAIRS = 32, 8  # of points in a batch
 _FINE_NODES = 24
@@ -72,8 +73,9 @@ def likelihood_ratios(
         if left_out:
             correction = 1 + weight * (along_series(given, arguments(widened), log_ratios) - 1)
         else:
-            log_ratio = log_ratios(arguments(widened))
-            correction = 1 + weight * (jnp.expm1(log_ratio.sum((0, 1))) - (jnp.exp(log_ratio) - 1).sum((0, 1)))
+            log_ratio = stored(log_ratios(arguments(widened)))
+            first_order = (stored(jnp.exp(log_ratio)) - 1).sum((0, 1))
+            correction = 1 + weight * (jnp.expm1(stored(log_ratio.sum((0, 1)))) - first_order)
         return jnp.exp(log_weight + given.log_evidence() + log_mean.sum((0, 1, 3)) - loglik)[:, None] * correction
 
     return over_scales(ratios, found.scale, found.pseudo, found.log_weight).sum(0).mean(1)

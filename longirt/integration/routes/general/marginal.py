@@ -22,7 +22,7 @@ from longirt.integration.routes.nested.marginal import Gradient
 from longirt.integration.routes.nested.placement import follow_scale
 from longirt.model.parameters import Array, Parameters, flatten, unflatten
 from longirt.model.predictor import Data, Structure, in_sequence
-from longirt.runtime import compiled, in_parallel, to_device, to_host
+from longirt.runtime import compiled, in_parallel, stored, to_device, to_host
 
 _PANEL_RESPONSES = 3000  # with a batch of points, about what the processor's cache holds
 _SERIES_RESPONSES = 12_000  # a loop over the visits costs about the same for any number of persons
@@ -51,7 +51,7 @@ def _person_scores(total: Callable[[Parameters], tuple], parameters: Parameters,
     """What else `total` returns, and each person's share [person, flattened parameter] in its gradient."""
     copies = jax.tree.map(lambda values: jnp.broadcast_to(values, (len(panel.persons), *values.shape)), parameters)
     gradient, other = jax.grad(total, has_aux=True)(copies)
-    return other, flatten(gradient)
+    return other, flatten(stored(gradient))
 
 
 def _scores(structure: Structure, parameters: Parameters, panel: Panel, found: Approximation) -> tuple[Array, Array]:

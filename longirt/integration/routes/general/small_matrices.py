@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from longirt.model.parameters import Array
-from longirt.runtime import stored
+from longirt.runtime import inverse_sqrt, stored
 
 _LONGEST_FUSED = 4
 
@@ -23,6 +23,17 @@ def product(left: Array, right: Array) -> Array:
 def times(matrix: Array, vector: Array) -> Array:
     keep = _keeper(*matrix.shape[:2])
     return keep((keep(matrix) * keep(vector)).sum(1))
+
+
+def cross_product(left: Array, right: Array, over: tuple[int, ...] = ()) -> Array:
+    """L' R, summed `over` further axes of the result. A transpose that is stored does not vectorise."""
+    keep = _keeper(*left.shape[:2], right.shape[1], *(left.shape[axis] for axis in over))
+    return keep((keep(left)[:, :, None] * keep(right)[:, None]).sum((0, *(axis + 1 for axis in over))))
+
+
+def transposed_times(matrix: Array, vector: Array) -> Array:
+    keep = _keeper(*matrix.shape[:2])
+    return keep((keep(matrix) * keep(vector)[:, None]).sum(0))
 
 
 def _keeper(*sizes: int) -> Callable[[Array], Array]:
@@ -44,7 +55,8 @@ def diagonal(matrix: Array) -> Array:
 
 def congruent(matrix: Array, symmetric: Array) -> Array:
     """M S M'"""
-    return product(product(matrix, symmetric), transposed(matrix))
+    keep = _keeper(*matrix.shape[:2])
+    return keep((product(matrix, symmetric)[:, None] * keep(matrix)).sum(2))
 
 
 @jax.custom_jvp
@@ -54,12 +66,12 @@ def inverse_root(matrix: Array) -> Array:
 
     def eliminate(pivot: Array, both: Array) -> Array:
         row = both[pivot]
-        row = jnp.where(column_number == pivot, 1.0, row) * jax.lax.rsqrt(row[pivot])
+        row = stored(jnp.where(column_number == pivot, 1.0, row) * stored(inverse_sqrt(row[pivot])))
         below = jnp.where(column_number == pivot, 0.0, both) - row[:, None] * row
         return jnp.where(row_number > pivot, below, jnp.where(row_number == pivot, row, both))
 
     if len(matrix) < 2:
-        return jax.lax.rsqrt(matrix)
+        return inverse_sqrt(matrix)
     return jnp.where(row_number >= column_number, jax.lax.fori_loop(0, len(matrix), eliminate, matrix), 0.0)
 
 
@@ -69,7 +81,7 @@ def _inverse_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Ar
     root = inverse_root(*primals)
     row_number, column_number = _places(root)
     lower = (1 + jnp.sign(row_number - column_number)).astype(root.dtype) / 2
-    return root, -product(lower * congruent(root, *tangents), root)
+    return root, product(-lower * congruent(root, *tangents), root)
 
 
 def _places(matrix: Array) -> tuple[Array, Array]:

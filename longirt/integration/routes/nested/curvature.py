@@ -28,8 +28,10 @@ from longirt.integration.routes.nested.quadrature import (
     loading_jacobian,
 )
 from longirt.integration.routes.nested.rules import Rule
+from longirt.model.families.base import Family
 from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Data, Predictor, Structure, response_log_prob
+from longirt.runtime import regrouped, stored
 
 
 class _Directions(NamedTuple):
@@ -56,9 +58,7 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
     integral = integral_at(structure, parameters, chunk, rule)
     directions = _directions(structure, integral, chunk)
     jacobian = loading_jacobian(parameters, data)[:, directions.loading]
-    own, n_sloped = parameters.item.shape[1] - data.item_design.shape[1], structure.family.n_slope_terms
-    acts_on = np.where(np.arange(data.item_design.shape[1]) < n_sloped, 0, own)  # [item term]: the slope or the offset
-    item, with_offset, to_item = _one_offset(parameters.item, data, acts_on)
+    item, with_offset, to_item = _by_response(structure.family, parameters.item, data)
     structure = replace(structure, family=replace(structure.family, n_slope_terms=0))
     found = _derivatives(structure, item, with_offset, integral.at)
     visit_weight, factor, moves = integral.visit_weight[:, None], directions.by_visit_node, directions.by_person_node
@@ -67,16 +67,15 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
         """[n, any, r, j] and [n, any, g]"""
         by_point = values.reshape(*values.shape[:2], *visit_weight.shape[2:])
         mean = (visit_weight * by_point).sum(-1)
-        return mean, (by_point - mean[..., None]).reshape(values.shape)
+        return mean, regrouped(by_point - mean[..., None], *values.shape)
 
     def in_item_parameters(values: Array) -> Array:
         """[n, p, last] from [n, k * a, last]."""
-        values = values.reshape(len(values), len(item), -1, values.shape[-1])
-        if data.item_design.size:
-            values = jnp.concatenate(
-                [values[:, :, :own], values[:, :, acts_on] * data.item_design[:, None, :, None]], 2
-            )
-        return values.reshape(len(values), -1, values.shape[-1])
+        if item.shape[-1] == parameters.item.shape[-1] and not data.item_design.size:
+            return values
+        by_item = regrouped(values, len(values), len(item), -1, 1, values.shape[-1])
+        widened = (by_item * stored(to_item.swapaxes(0, 1))[..., None]).sum(2)
+        return regrouped(widened, len(values), -1, values.shape[-1])
 
     loading_mean, loading_rest = about_visit_mean(factor * found.channel[:, directions.channel])
     item_mean, item_rest = about_visit_mean(found.item)
@@ -101,12 +100,12 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
     pairs = jnp.einsum(
         "nrszu,nruj->nszrj", node_weight * moves[:, :, :, None] * moves[:, :, None], integral.interpolation
     )
-    pair_weight = (pairs[..., None] * visit_weight[:, None]).reshape(*pairs.shape[:3], -1)
+    pair_weight = regrouped(pairs[..., None] * visit_weight[:, None], *pairs.shape[:3], -1)
     single_weight, point_weight = pair_weight[:, 0], pair_weight[:, 0, 0]
     second = (
         factor[:, :, None] * factor[:, None] * found.channel_channel[:, directions.channel[:, None], directions.channel]
     )
-    loading_loading = (pair_weight * (second + loading_rest[:, :, None] * loading_rest[:, None])).sum(-1)
+    loading_loading = (pair_weight * stored(second + loading_rest[:, :, None] * loading_rest[:, None])).sum(-1)
     loading_item = jnp.einsum("npg,nsg->nps", item_rest, single_weight * loading_rest)
     for channel, channel_item in enumerate(found.channel_item):
         moved = single_weight * factor * (directions.channel == channel)[:, None]
@@ -114,26 +113,34 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
     item_rest = in_item_parameters(item_rest).swapaxes(0, 1).reshape(parameters.item.size, -1)
     item_item = (item_rest * point_weight.ravel()) @ item_rest.T
     by_row_hessians = _item_hessians(structure, item, with_offset, integral.at, point_weight)
-    item_item += block_diag(*jnp.einsum("nap,knab,nbq->kpq", to_item, by_row_hessians, to_item))
+    item_item += block_diag(*jnp.einsum("knap,knab,knbq->kpq", to_item, by_row_hessians, to_item))
     corner = jnp.einsum("nst,nsz,nzv->tv", jacobian, loading_loading, jacobian)
     edge = jnp.einsum("nst,nps->tp", jacobian, in_item_parameters(loading_item))
     within = jnp.block([[corner, edge], [edge.T, item_item]])
     return Output(by_person=scale_slope if structure.has_scale else None, total=between + within)
 
 
-def _one_offset(item: Array, data: Data, acts_on: np.ndarray) -> tuple[Array, Data, Array]:
-    """An item's terms act through their sum, so derivatives are taken in that one offset, however many they are.
+def _by_response(family: Family, item: Array, data: Data) -> tuple[Array, Data, Array]:
+    """Each response's own few parameters [k, n, a], the data that go with those, and their Jacobian [k, n, a, p].
 
-    Returns each row's copy of the items [k, n, a], the data that go with those, and their Jacobian [n, a, parameter].
+    An item's terms act through their sum, so derivatives are taken in that one offset, however many they are.
     """
     n_rows, n_terms = data.item_design.shape
     own = item.shape[1] - n_terms
-    to_item = jnp.broadcast_to(jnp.eye(own, own + n_terms), (n_rows, own, own + n_terms))
+    to_item = jnp.broadcast_to(jnp.eye(own, own + n_terms), (len(item), n_rows, own, own + n_terms))
+    constant = jnp.zeros(to_item.shape[:-1])
+    if (narrowed := family.narrowed(data.response.T, own)) is not None:
+        data = data._replace(response=narrowed.response.T)
+        to_item = jnp.pad(narrowed.chosen, [*[(0, 0)] * 3, (0, n_terms)])
+        constant = narrowed.constant
     if n_terms:
-        by_term = (np.arange(own + 1)[:, None] == acts_on) * data.item_design[:, None]
-        to_item = jnp.pad(to_item, ((0, 0), (0, 1), (0, 0))).at[:, :, own:].set(by_term)
+        offset = constant.shape[-1]
+        acts_on = np.where(np.arange(n_terms) < family.n_slope_terms, 0, offset)
+        by_term = (np.arange(offset + 1)[:, None] == acts_on) * data.item_design[:, None]
+        to_item = jnp.pad(to_item, ((0, 0), (0, 0), (0, 1), (0, 0))).at[..., own:].set(by_term)
+        constant = jnp.pad(constant, ((0, 0), (0, 0), (0, 1)))
     with_offset = data._replace(item_design=jnp.ones((n_rows, min(n_terms, 1))))
-    return jnp.einsum("nap,kp->kna", to_item, item), with_offset, to_item
+    return stored((to_item * item[:, None, None]).sum(-1) + constant), with_offset, to_item
 
 
 def _directions(structure: Structure, integral: Integral, chunk: Chunk) -> _Directions:

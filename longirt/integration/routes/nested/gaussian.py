@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from longirt.model.parameters import Array
 from longirt.model.predictor import Data, Loadings, Predictor, Structure, response_log_prob
-from longirt.runtime import stored
+from longirt.runtime import inverse_sqrt, stored
 
 _SOFTNESS = 0.1  # about the information in one binary answer
 
@@ -78,7 +78,7 @@ def standard_conditional(precision: Array, linear: Array) -> tuple[Array, Array]
         return linear, precision
     remaining, inverse, columns = precision + jnp.eye(size), jnp.broadcast_to(jnp.eye(size), precision.shape), []
     for effect in range(size):
-        scale = jax.lax.rsqrt(remaining[..., effect, effect])[..., None]
+        scale = inverse_sqrt(remaining[..., effect, effect])[..., None]
         row, column = remaining[..., effect, :] * scale, inverse[..., effect] * scale
         columns.append(column)
         remaining = remaining - row[..., :, None] * row[..., None, :]

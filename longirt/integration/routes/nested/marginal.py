@@ -21,9 +21,9 @@ from longirt.runtime import compiled, in_parallel, pad, padded_sizes, to_device,
 ChunkFunction = Callable[[Structure, Parameters, Chunk, Rule], Output]
 
 _LANES = 8  # chunks are dealt to this many sums, so that rounding does not depend on the threads' timing
-_LIGHT_CHUNKS = 200  # below this many, the curvature takes longer to optimise than to run
-_logliks, _scores = compiled(quadrature.logliks, 1), compiled(quadrature.scores, 1)
-_curvature, _light_curvature = compiled(curvature, 1), compiled(curvature, 1, light=True)
+_logliks = compiled(quadrature.logliks, 1)
+_scores = compiled(quadrature.scores, 1)
+_curvature = compiled(curvature, 1)
 
 
 class Gradient(NamedTuple):
@@ -110,15 +110,11 @@ class Marginal:
             self.rule(min(level, self.top_level)),
         )
 
-    def first_chunk(self, parameters: Parameters) -> Chunk:
-        """On the coarsest rule. All chunks have its shape."""
-        return self._chunk(0, parameters, self.rule(0))
-
     def prepare(self, parameters: Parameters, levels: tuple[int, ...]) -> None:
         """Compile what a fit will need on all cores at once, instead of each piece when it is first called."""
-        chunk = self.first_chunk(parameters)
+        chunk = self._chunk(0, parameters, self.rule(0))
         usable = [level for level in levels if level <= self.top_level and not (level and self.structure.has_scale)]
-        calls = [(self._curvature(0), 0), *((_scores, level) for level in usable)]
+        calls = [(_curvature, 0), *((_scores, level) for level in usable)]
         in_parallel(lambda call: call[0](self.structure, parameters, chunk, self.rule(call[1])), calls)
 
     def logliks(self, parameters: Parameters, level: int) -> np.ndarray:
@@ -135,16 +131,13 @@ class Marginal:
 
     def curvature(self, parameters: Parameters, level: int, weights: np.ndarray | None = None) -> Output:
         """The Hessian in the flattened parameters as `total`, with `weights` [person]; see `curvature.curvature`."""
-        return self.map(self._curvature(level), parameters, self.rule(level), self._counts(weights))
+        return self.map(_curvature, parameters, self.rule(level), self._counts(weights))
 
     def _counts(self, weights: np.ndarray | None) -> np.ndarray:
         """[distinct person]: the weight of all who gave just those rows."""
         if weights is None:
             return self._count
         return weights if self._copy_of is None else np.bincount(self._copy_of, weights)
-
-    def _curvature(self, level: int) -> ChunkFunction:
-        return _light_curvature if level == 0 and len(self._blocks) < _LIGHT_CHUNKS else _curvature
 
     def refined(self, parameters: Parameters, level: int = 0) -> Iterator[np.ndarray]:
         """`logliks` at `level` and then at each finer one, for as long as the caller asks."""

@@ -16,6 +16,7 @@ from longirt.integration.routes.nested.laplace import Laplace
 from longirt.integration.routes.nested.rules import Rule
 from longirt.model.parameters import Array, Parameters, flatten, unflatten
 from longirt.model.predictor import Data, Loadings, Predictor, Structure, loadings, predictor, response_log_prob
+from longirt.runtime import regrouped, stored
 
 
 class Chunk(NamedTuple):
@@ -63,7 +64,8 @@ def integrate(structure: Structure, row: Loadings, item: Array, chunk: Chunk, ru
     scale = chunk.laplace.scale[data.person][..., None, None]
     at = predictor(structure, row, effects, visit, scale)
     at = jax.tree.map(lambda values: jnp.broadcast_to(values, visit.shape), at)
-    loglik = response_log_prob(structure.family, item, data, flat_nodes(at)).sum(0).reshape(visit.shape)
+    by_item = stored(response_log_prob(structure.family, item, data, stored(flat_nodes(at))))
+    loglik = regrouped(by_item.sum(0), *visit.shape)
     joint = loglik + rule.visit.log_weight - visit**2 / 2 + jnp.log(sd)
     at_points = logsumexp(joint, axis=-1)
 
@@ -137,7 +139,7 @@ def row_scores(total: Callable[[Loadings, Array], tuple], parameters: Parameters
     copies = jnp.repeat(parameters.item[:, None], len(data.person), axis=1)
     (by_loading, by_item), other = jax.grad(total, (0, 1), has_aux=True)(loadings(parameters, data), copies)
     structural = (stacked(by_loading)[..., None] * loading_jacobian(parameters, data)).sum(1)
-    return other, jnp.concatenate([structural, flat_nodes(by_item.swapaxes(0, 1))], axis=1)
+    return other, jnp.concatenate([structural, flat_nodes(stored(by_item).swapaxes(0, 1))], axis=1)
 
 
 def scores(structure: Structure, parameters: Parameters, chunk: Chunk, rule: Rule) -> Output:
