@@ -1,9 +1,11 @@
-"""NumPyro's NUTS transition on a whitened density, one chain to a thread.
+"""Hamiltonian transitions on a whitened density, one chain to a thread.
 
-Each leaf of the tree is several steps of the integrator. The right length is known where the density is nearly a
-standard normal, and a tree of single steps spends half its gradients on finding it.
+A transition takes one leaf of several steps of the integrator. The right length is known where the density is nearly a
+standard normal, and a tree of single steps spends half its gradients on finding it. Where chains mix slowly, NumPyro's
+NUTS builds a tree of such leaves.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from longirt.runtime import compiled, stored, to_device
 
 MAX_DEPTH = 2
 BATCH = 5  # transitions in one call, which costs about as much as a small model's transition
+_DIVERGENT = 1000.0  # an error in the energy, as in Stan and NumPyro
 _JITTER = 0.25  # of the step size, so that no direction comes back to where it began every time
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
 
@@ -45,46 +48,57 @@ def _leaf(density: Whitened, n_steps: Array, step_size: Array, _mass: Array, sta
     return jax.lax.fori_loop(0, n_steps, step, IntegratorState(*state))
 
 
-def _transition(
-    density: Whitened, counts: Array, state: IntegratorState, chance: tuple[Array, Array, Array]
-) -> tuple[IntegratorState, Array]:
-    """The next state, and one vector of its statistics and parameters. `counts` are the depth and steps per leaf."""
-    depth, steps_per_leaf = counts
-    momentum, step_size, seed = chance
-    key, mass = jax.random.wrap_key_data(seed, impl="threefry2x32"), jnp.ones_like(momentum)
-    tree = build_tree(
-        partial(_leaf, density, steps_per_leaf),
-        euclidean_kinetic_energy,
-        state._replace(r=momentum),
-        mass,
-        step_size,
-        key,
-        max_tree_depth=(depth, MAX_DEPTH),
-    )
+class _Move(NamedTuple):
+    state: IntegratorState
+    energy: Array
+    acceptance: Array
+    n_leaves: Array
+    depth: Array
+    diverging: Array
+
+
+def _one_leaf(leaf: Callable, state: IntegratorState, step_size: Array, seed: Array) -> _Move:
+    """Metropolis's rule, which is what a tree of depth 1 comes to. It compiles in half the tree's time."""
+    proposal = leaf(step_size, None, state)
+    before, after = (end.potential_energy + end.r @ end.r / 2 for end in (state, proposal))
+    error = jnp.where(jnp.isnan(after), jnp.inf, after - before)
+    acceptance = jnp.exp(-jnp.maximum(error, 0.0))
+    is_accepted = (seed[0] + 0.5) / 2.0**32 < acceptance
+    state, energy = jax.tree.map(partial(jnp.where, is_accepted), (proposal, after), (state, before))
+    return _Move(state, energy, acceptance, 1, 1, error > _DIVERGENT)
+
+
+def _tree(leaf: Callable, state: IntegratorState, step_size: Array, seed: Array) -> _Move:
+    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+    mass = jnp.ones_like(state.r)
+    tree = build_tree(leaf, euclidean_kinetic_energy, state, mass, step_size, key, _DIVERGENT, MAX_DEPTH)
+    state = IntegratorState(tree.z_proposal, None, tree.z_proposal_pe, tree.z_proposal_grad)
     acceptance = tree.sum_accept_probs / tree.num_proposals
-    statistics = [
-        -tree.z_proposal_pe,
-        tree.z_proposal_energy,
-        acceptance,
-        tree.num_proposals * steps_per_leaf,
-        tree.depth,
-        tree.diverging,
-        step_size,
-    ]
-    position = tree.z_proposal
+    return _Move(state, tree.z_proposal_energy, acceptance, tree.num_proposals, tree.depth, tree.diverging)
+
+
+def _transition(
+    depth: int, density: Whitened, steps_per_leaf: Array, state: IntegratorState, chance: tuple[Array, Array, Array]
+) -> tuple[IntegratorState, Array]:
+    """The next state, and one vector of its statistics and parameters."""
+    momentum, step_size, seed = chance
+    leaf = partial(_leaf, density, steps_per_leaf)
+    move = (_one_leaf if depth == 1 else _tree)(leaf, state._replace(r=momentum), step_size, seed)
+    position, _, potential, _ = move.state
+    n_steps = move.n_leaves * steps_per_leaf
     record = [
-        jnp.array(statistics, float),
+        jnp.array([-potential, move.energy, move.acceptance, n_steps, move.depth, move.diverging, step_size], float),
         density.shape.free(position[: len(density.shape.centre)])[0],
         flatten(density.parameters(position)),
     ]
-    return IntegratorState(position, None, tree.z_proposal_pe, tree.z_proposal_grad), jnp.concatenate(record)
+    return move.state._replace(r=None), jnp.concatenate(record)
 
 
-@compiled
+@partial(compiled, n_static=1)
 def _transitions(
-    density: Whitened, counts: Array, state: IntegratorState, chances: tuple
+    depth: int, density: Whitened, steps_per_leaf: Array, state: IntegratorState, chances: tuple
 ) -> tuple[IntegratorState, Array]:
-    return jax.lax.scan(partial(_transition, density, counts), state, chances)
+    return jax.lax.scan(partial(_transition, depth, density, steps_per_leaf), state, chances)
 
 
 class Chain:
@@ -114,11 +128,11 @@ class Chain:
 
     def advance(self, tuning: Tuning, n_draws: int) -> np.ndarray:
         """[draw, entry]: `STATISTICS`, then the free values, then the flattened parameters."""
-        counts = np.array([tuning.depth, tuning.steps_per_leaf])
+        steps = np.array(tuning.steps_per_leaf)
         batches = []
         for _ in range(0, n_draws, BATCH):
             step_sizes = tuning.step_size * self.rng.uniform(1 - _JITTER, 1 + _JITTER, BATCH)
             chances = self._normals(BATCH), step_sizes, self.rng.integers(2**32, size=(BATCH, 2), dtype=np.uint32)
-            self.state, records = _transitions(self.density, counts, self.state, chances)
+            self.state, records = _transitions(tuning.depth, self.density, steps, self.state, chances)
             batches.append(np.asarray(records))
         return np.concatenate(batches)[:n_draws]

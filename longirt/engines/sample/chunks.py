@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from longirt.model.parameters import Array, Parameters
+from longirt.runtime import stored
 
 _CHUNK_RESPONSES = 24_000
 
@@ -34,7 +35,7 @@ def chunk_sum(
 
     def add(totals: tuple[Array, Parameters], chunk: tuple[Array, Any]) -> tuple[Any, Array]:
         value, (by_parameters, by_latent) = jax.value_and_grad(log_density, (0, 1))(held, *chunk)
-        return jax.tree.map(jnp.add, totals, (value, by_parameters)), by_latent
+        return jax.tree.map(jnp.add, totals, stored((value, by_parameters))), by_latent
 
     zeros = jnp.zeros(()), jax.tree.map(jnp.zeros_like, held)
     (value, by_parameters), by_latent = jax.lax.scan(add, zeros, (held_latent, chunks))

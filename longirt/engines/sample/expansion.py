@@ -1,6 +1,6 @@
 """Each visit's Gaussian pseudo-observation, as a cheap function of the parameters, for the sampler's coordinates."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -123,22 +123,13 @@ def _visit_expansions(structure: Structure, parameters: Parameters, chunk: Chunk
 _expansions = compiled(_visit_expansions, 1, light=True)
 
 
-def prepare_expansion(marginal: Marginal, parameters: Parameters) -> None:
-    """Compile ahead for `expansion_at`."""
-    if not marginal.structure.family.is_normal:
-        _expansions(marginal.structure, parameters, marginal.first_chunk(parameters), marginal.rule(0))
-
-
-def expansion_at(
-    marginal: Marginal, mode: Mode, scale_slope: np.ndarray | None, n_rows: int, n_persons: int
-) -> Expansion:
-    """Padded to these numbers of rows and persons."""
+def expansion_at(marginal: Marginal, mode: Mode, scale_slope: np.ndarray | None) -> Expansion:
     by_person, by_row, _ = marginal.map(_expansions, mode.parameters, marginal.rule(0))
-    centre, features, remainder, slopes, *by_scale = (pad(values, n_rows) for values in by_row)
+    centre, features, remainder, slopes, *by_scale = by_row
     scale, item = None, mode.parameters.item.ravel()
     if scale_slope is not None:
-        mean, sd, slope = (pad(values, n_persons) for values in (*by_person, scale_slope))
-        scale = ScaleExpansion(mean, sd, slope, flatten(mode.parameters), marginal.rule(0).scale.at, *by_scale)
+        mean, sd = by_person
+        scale = ScaleExpansion(mean, sd, scale_slope, flatten(mode.parameters), marginal.rule(0).scale.at, *by_scale)
     slopes, by_shift, shift = slopes[..., :-1], slopes[..., -1:], None
     if mode.coordinates.groups is not None:
         shift = -slopes[:, 0].sum(0) / by_shift[:, 0].sum()
@@ -148,6 +139,21 @@ def expansion_at(
     if (stretch := mode.coordinates.stretch) is not None:
         discriminations = item * mode.jacobian[-len(item) :, np.flatnonzero(stretch.power > 0)].any(1)
     return Expansion(centre, features, remainder, item, projection, slopes, scale, discriminations, shift)
+
+
+def padded_part(expansion: Expansion, rows: slice, persons: slice, n_rows: int, n_persons: int) -> Expansion:
+    """For some persons and their rows, padded to these numbers."""
+
+    def cut(parts: Any, names: tuple[str, ...], chosen: slice, size: int) -> Any:
+        return parts._replace(**{name: pad(getattr(parts, name)[chosen], size) for name in names})
+
+    scale = expansion.scale
+    if scale is not None:
+        scale = cut(scale, ("mean", "sd", "slope"), persons, n_persons)
+        scale = cut(scale, ("features", "log_scale", "feature_slope"), rows, n_rows)
+    by_row = expansion.slopes.reshape(len(expansion.slopes), *expansion.features.shape[::-1]).T
+    slopes = pad(by_row[rows], n_rows).T.reshape(len(expansion.slopes), -1)
+    return cut(expansion, ("centre", "features", "remainder"), rows, n_rows)._replace(slopes=slopes, scale=scale)
 
 
 def _low_rank(slopes: np.ndarray, features: np.ndarray, item_root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

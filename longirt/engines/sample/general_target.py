@@ -143,12 +143,6 @@ def _expand(structure: Structure, parameters: Parameters, panel: Panel, found: A
 _compiled_expand = compiled(_expand, 1, light=True)
 
 
-def prepare_general_target(marginal: GeneralMarginal, parameters: Parameters) -> None:
-    """Compile ahead for `general_target`."""
-    panel = marginal.panels[0]
-    _compiled_expand(marginal.structure, parameters, panel, marginal.approximation(parameters, panel))
-
-
 def general_target(
     marginal: GeneralMarginal, parameters: Parameters, scale_slope: np.ndarray | None
 ) -> tuple[GeneralTarget, np.ndarray]:

@@ -1,6 +1,5 @@
 """The posterior: find its mode, whiten it there, and sample."""
 
-from functools import partial
 from importlib import import_module
 from threading import Thread
 
@@ -10,20 +9,18 @@ from tqdm.auto import tqdm
 from longirt.engines.estimate import Estimate
 from longirt.engines.optimize.mode import posterior_mode
 from longirt.engines.sample.convergence import Convergence, convergence
-from longirt.engines.sample.expansion import prepare_expansion
-from longirt.engines.sample.general_target import general_target, prepare_general_target
+from longirt.engines.sample.general_target import general_target
+from longirt.engines.sample.joint_target import joint_target
 from longirt.engines.sample.nuts import Sampler
 from longirt.engines.sample.shape import Shape
-from longirt.engines.sample.whitening import Target, Whitened, joint_target
+from longirt.engines.sample.whitening import Target, Whitened
 from longirt.engines.sensitivity import clustering, sensitivities
 from longirt.integration.posterior.likelihood import marginal_for
 from longirt.integration.routes.general.marginal import GeneralMarginal
 from longirt.integration.routes.grid import GridMarginal
 from longirt.model.build import Model
-from longirt.model.layout import assemble
 from longirt.model.parameters import Parameters
 from longirt.model.report import report, side_by_side
-from longirt.runtime import meanwhile
 
 _LARGE = 200_000  # responses; beyond this the first round is shorter
 
@@ -36,8 +33,7 @@ def posterior(
         total=0, desc="Finding the mode", unit=" draws", leave=False, disable=not progress, mininterval=0.5
     ) as bar:
         marginal = marginal_for(model.specification.structure, model.data)
-        with meanwhile(partial(_prepare_target, model)):
-            mode, scale_slope = posterior_mode(model, marginal)
+        mode, scale_slope = posterior_mode(model, marginal)
         target: Target
         if isinstance(marginal, GridMarginal):
             target, latent_mask = marginal.target(mode.parameters, mode.jacobian @ mode.root), np.zeros(0, bool)
@@ -70,13 +66,3 @@ def posterior(
         statistics=statistics,
         clustering=clustering(model, mode, entries),
     )
-
-
-def _prepare_target(model: Model) -> None:
-    """Compile what the target is made with, on a route of its own, which leaves the search undisturbed."""
-    marginal = marginal_for(model.specification.structure, model.data)
-    start = assemble(model.layout, model.start)[0]
-    if isinstance(marginal, GeneralMarginal):
-        prepare_general_target(marginal, start)
-    elif not isinstance(marginal, GridMarginal):
-        prepare_expansion(marginal, start)
