@@ -96,6 +96,14 @@ def test_traits_that_do_not_go_together():
     assert longirt.describe(*arguments, person="id").refusals == (str(refusal.value),)
 
 
+def test_reversing_an_item_of_one_trait_leaves_the_other_trait_checked():
+    data = site_trial().assign(q2=lambda data: 3 - data.q2, q5=lambda data: 3 - data.q5)
+    arguments = "a(q1:q3) + b(q4:q6) ~ week + (1 | id)", data
+    assert "reverse=['q5']" in longirt.describe(*arguments, model="score", reverse=["q2"]).refusals[0]
+    assert not longirt.describe(*arguments, model="score", reverse=["q2", "q5"]).refusals
+    assert not longirt.describe(*arguments, model="score", reverse={"a": ["q2"], "b": []}).refusals
+
+
 def test_an_item_that_was_reversed_twice_is_named():
     data = site_trial()
     assert any(

@@ -28,8 +28,8 @@ def trait_options(options: Options, items: Mapping[str, tuple[str, ...]], trait:
             value = _own_anchors(value, trait, others)
         elif isinstance(value, Mapping | pd.Series):
             value = {key: entry for key, entry in value.items() if key not in others} or None
-        elif name == "reverse" and value is not None:
-            value = [item for item in as_list(value) if item not in others]
+        elif name == "reverse" and as_list(value):  # naming one trait's items settles no other trait's
+            value = [item for item in as_list(value) if item not in others] or None
         elif name == "key" and value is not None and len(as_list(value)) == len(everything):
             value = [key for item, key in zip(everything, as_list(value), strict=True) if item in own]
         found[name] = value
