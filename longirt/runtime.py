@@ -17,7 +17,6 @@ from jax.tree_util import PyTreeDef
 
 from longirt.cache import programs
 from longirt.cache.folder import if_possible, log
-from longirt.cache.trees import outline
 from longirt.forking import require_own_threads
 
 # Measured on the benchmarks, they shorten small loops. They are not stable API, so those that the installed XLA does
@@ -65,13 +64,11 @@ class _Program:
         self.function = function
         self.static = static
         self.tree = tree
-        self.order, self.nodes = outline(tree)
         self.options = {"xla_backend_optimization_level": 0} if light else {}
         self.executable: Callable[..., Any] | None = None
         self.lock = Lock()
 
     def run(self, leaves: list[Any]) -> Any:
-        leaves = [leaves[place] for place in self.order]
         if self.executable is None:
             with self.lock:
                 if self.executable is None:
@@ -84,7 +81,7 @@ class _Program:
         with if_possible(f"load {name}"):
             if jax.default_backend() == "cpu" and not any(_overrides()):
                 options = (_WANTED_OPTIONS, self.options, cores())  # XLA splits its loops by the number of cores
-                key = programs.program_key((self.function, self.static, self.nodes), leaves, options)
+                key = programs.program_key((self.function, self.static, programs.outline(self.tree)), leaves, options)
             if key and (loaded := programs.load(key)):
                 result = jax.block_until_ready(loaded(*leaves))  # missing code shows only when it is run
                 self.executable = loaded
@@ -92,7 +89,7 @@ class _Program:
         log.debug("Compiling %s", name)
 
         def of_leaves(*leaves: Any) -> Any:  # so that the program holds no keys of dicts, which may be a user's labels
-            arguments = self.tree.unflatten(leaves[place] for place in np.argsort(self.order))
+            arguments = self.tree.unflatten(leaves)
             with _TRACING:
                 return self.function(*self.static, *arguments)
 

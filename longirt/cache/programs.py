@@ -11,13 +11,20 @@ import jax
 import numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jax.stages import Compiled
+from jax.tree_util import PyTreeDef
 
 from longirt.cache import folder
 from longirt.cache.keys import key_of
-from longirt.cache.trees import outline
 
 _LIBRARIES = ("jax", "jaxlib", "numpy", "numpyro", "scipy")
 _this_thread = threading.local()
+
+
+def outline(tree: PyTreeDef) -> list[tuple[int, type | None, Any]]:
+    """Depth first, each node's number of children, class and static fields."""
+    kind, static = tree.node_data() or (None, None)
+    children = tree.children()
+    return [(len(children), kind, static), *(node for child in children for node in outline(child))]
 
 
 def program_key(code: Any, leaves: Sequence[Any], options: Any) -> str | None:
@@ -50,7 +57,7 @@ def compile_and_store(key: str, jitted: Callable[..., Any], leaves: Sequence[Any
     with folder.if_possible("store a program"):
         if _this_thread.was_in_jax_cache:
             raise ValueError("XLA would serialise a program from JAX's own cache without its machine code")
-        if any(_has_text(static) for _, _, static in outline(program.out_tree).nodes):
+        if any(_has_text(static) for _, _, static in outline(program.out_tree)):
             raise ValueError("The keys of its result could be a user's labels")
         folder.write(key, pickle.dumps(serialize(program)))
     return program
