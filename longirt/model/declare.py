@@ -25,6 +25,7 @@ from longirt.model.heterogeneity import (
     baseline_direction,
     declare_deviations,
     declare_spread,
+    spread_widening,
     uneven_columns,
 )
 from longirt.model.identification import require_identified
@@ -98,7 +99,7 @@ def declare(
     fixed, item, scale = _regressions(design, weighted, structure, options, has_intercept)
     person_map = block_whitening(weighted.person_design, recipe.person_blocks)
     group_map = block_whitening(rows.group_design, recipe.group_blocks)
-    arms, deviation_map, spread_map = _heterogeneity(design, chosen, options, person_map)
+    arms, deviation_map, spread_map, widening = _heterogeneity(design, chosen, options, person_map)
     if not several or on_offset or not items.free():
         deviation_map = deviation_map[:, :0]
     elif deviation_map.shape[1] * len(items.free()) > MAX_DEVIATIONS:
@@ -143,9 +144,8 @@ def declare(
             f"Each arm has its own covariance of the person effects. The one shown is that of {arms.labels[0]}."
         )
     else:
-        declare_spread(
-            sites, has_visit_term and not structure.has_visit_scale, unit.start, len(np.unique(rows.person)), bayesian
-        )
+        has_plain_visit_term = has_visit_term and not structure.has_visit_scale
+        declare_spread(sites, has_plain_visit_term, unit.start * widening, len(np.unique(rows.person)), bayesian)
     if deviation_map.size:
         masks = np.array(recipe.item_mask, bool).reshape(len(recipe.items), -1)
         own_columns = [None if n in items.anchors else rows.item_design[:, mask] for n, mask in enumerate(masks)]
@@ -188,21 +188,22 @@ def _items(recipe: Recipe, rows: Rows, named: NamedModel, options: Options, baye
 
 def _heterogeneity(
     design: Design, chosen: np.ndarray, options: Options, person_map: np.ndarray
-) -> tuple[Arms | None, np.ndarray, np.ndarray]:
-    """The arms, and the maps to the columns of the items' deviations and of the spread."""
+) -> tuple[Arms | None, np.ndarray, np.ndarray, float]:
+    """The arms, the maps to the columns of the items' deviations and of the spread, and `spread_widening`."""
     nothing = np.zeros((len(design.recipe.fixed_names), 0))
     if not (groups := options.uneven_groups(design.recipe)):
-        return None, nothing, nothing
+        return None, nothing, nothing, 1.0
     rows, courses = design.rows.take(chosen), find_courses(design, chosen, groups)
     if not design.recipe.has_items:
         if person_map.shape[1] == 1:  # a level alone has no change to follow
             courses = courses._replace(ends=np.ones((1, len(rows)), bool))
-        return arms_of(rows, courses), nothing, by_arm_columns(rows, courses, person_map)
+        return arms_of(rows, courses), nothing, by_arm_columns(rows, courses, person_map), 1.0
     group_terms = np.array(design.recipe.fixed_names)[courses.in_groups]
     # A group whose every answer is at one end says nothing of how its persons or items differ.
     if not len(group_terms) or np.isin(group_terms, separating_terms(design)).any():
-        return None, nothing, nothing
-    return arms_of(rows, courses), *uneven_columns(for_whitening(rows, design.weights), design.constraints, courses)
+        return None, nothing, nothing, 1.0
+    maps = uneven_columns(for_whitening(rows, design.weights), design.constraints, courses)
+    return arms_of(rows, courses), *maps, spread_widening(courses)
 
 
 def _offsets_per_trait(sites: Sites, structure: Structure) -> np.ndarray:

@@ -108,6 +108,14 @@ def baseline_direction(arms: Arms | None, person_map: np.ndarray) -> np.ndarray 
     return np.nanmean(arms.person_design[:, 0], axis=0) @ person_map
 
 
+def spread_widening(courses: Courses) -> float:
+    """Of the spread's prior, where arms are crossed with subgroups: the cells' differences over the arms'.
+
+    A difference in one subgroup is divided among all those columns, and each part would be shrunk as if it were noise.
+    """
+    return max(int(courses.cell.max()) / max(len(courses.labels) - 1, 1), 1.0)
+
+
 def declare_spread(sites: Sites, has_visit_term: bool, unit: float, n_persons: int, bayesian: bool) -> None:
     """A slope takes up any difference in variance. Beside one, delta is too weakly known to sample well."""
     has_slope = len(sites.index.person_factor) > 1

@@ -11,7 +11,11 @@ from numpyro.infer import Predictive
 
 import longirt
 from longirt.engines.optimize.mode import posterior_mode
+from longirt.engines.sample.joint_target import joint_target
 from longirt.integration.posterior.likelihood import marginal_for
+from longirt.integration.routes.nested.marginal import Marginal
+from longirt.model.parameters import flatten, unflatten
+from longirt.runtime import compiled
 from tests.engines.plain_nuts import (
     CASES,
     IN_CI,
@@ -133,3 +137,17 @@ def test_many_items_do_not_inflate_the_discriminations(run):
     sizes = sampled("q1:q50 ~ 1", data, **run).posterior["discrimination"].mean("item")
     at_maximum = longirt.fit("q1:q50 ~ 1", data, method="ml").summary("discrimination")["estimate"].mean()
     assert abs(sizes.mean() - at_maximum) < sizes.std()
+
+
+def test_chunks_of_persons_give_the_density_of_all_at_once(monkeypatch):
+    model = built("irem")
+    marginal = marginal_for(model.specification.structure, model.data)
+    mode, scale_slope = posterior_mode(model, marginal)
+    away = unflatten(flatten(mode.parameters) + mode.jacobian @ mode.root[:, 0], model.layout.shapes)
+    found = []
+    for n_chunks in (1, 3):
+        monkeypatch.setattr("longirt.engines.sample.joint_target.count_chunks", lambda _, count=n_chunks: count)
+        target, is_real = joint_target(Marginal(marginal.structure, model.data), model.data, mode, scale_slope)
+        value, gradient = compiled(jax.value_and_grad(type(target).log_likelihood, 1))(target, away, 0.5 * is_real)
+        found.append(np.r_[value, flatten(gradient)])
+    np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-3)

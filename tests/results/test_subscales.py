@@ -2,6 +2,8 @@
 
 from functools import cache
 
+import jax
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -12,7 +14,9 @@ from scipy.special import expit
 
 import longirt
 from longirt import LongirtError
+from longirt.engines.optimize.coordinates import Coordinates, locate
 from longirt.integration.posterior.likelihood import marginal_for
+from longirt.model.layout import assemble, with_principal_axes
 from longirt.model.specification import by_person
 from longirt.results.core.unconverged import failure
 from tests.reference_cases import extended_case
@@ -163,6 +167,31 @@ def test_the_sampler_agrees_with_maximum_likelihood(run):
     posterior, expected = sampled(FORMULA, trial(), **OPTIONS, **run), fit_of().summary()
     np.testing.assert_array_less(abs(posterior.summary()["estimate"] - expected["estimate"]), expected["se"])
     assert posterior.posterior["coef"].dims == ("chain", "draw", "trait", "term")
+
+
+def test_principal_axes_change_neither_the_covariances_nor_their_prior():
+    model = longirt.build(f"first(x) + second(y) + third(q1) ~ {TERMS}", trial(), model="score")
+    is_root = model.layout.has_role("root")
+
+    def covariances_and_log_prior(layout, values):
+        """As a density of the covariances' own entries."""
+
+        def entries(roots):
+            found, _ = assemble(layout, jnp.asarray(values).at[is_root].set(roots))
+            return jnp.concatenate([(f @ f.T)[np.tril_indices(3)] for f in (found.person_factor, found.visit_sd)])
+
+        log_jacobian = np.linalg.slogdet(jax.jacfwd(entries)(values[is_root]))[1]
+        _, log_prior = locate(Coordinates(layout, model.priors), jnp.asarray(values))
+        return entries(values[is_root]), log_prior - log_jacobian
+
+    values = model.start + is_root * np.random.default_rng(0).uniform(0.3, 0.5, len(is_root))
+    with jax.enable_x64(True):
+        before = covariances_and_log_prior(model.layout, values)
+        turned, moved = with_principal_axes(model.layout, values)
+        after = covariances_and_log_prior(turned, moved)
+    assert np.abs(moved - values).max() > 0.3
+    np.testing.assert_allclose(after[0], before[0])
+    assert float(after[1]) == pytest.approx(float(before[1]), abs=1e-3)  # the weights against mirror images
 
 
 def test_one_trait_is_rejected_and_check_names_the_split():
