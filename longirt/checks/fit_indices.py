@@ -12,13 +12,13 @@ import pandas as pd
 from scipy.linalg import null_space
 from scipy.special import chdtrc, chndtrinc
 
-from longirt.checks.estimated import free_directions
 from longirt.checks.one_visit import one_visit
 from longirt.errors import LongirtError
 from longirt.model.build import Model
 from longirt.model.item_family import guessing_by_item
 from longirt.model.parameters import Parameters, flatten, unflatten
 from longirt.results.core.answer_values import category_chances
+from longirt.results.core.directions import free_directions
 from longirt.results.core.fitted import Fitted
 from longirt.results.core.occasions import occasions
 from longirt.results.core.refit import fit_model

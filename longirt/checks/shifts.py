@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc
 
-from longirt.checks.estimated import free_directions
 from longirt.engines.sensitivity import between_person_df
 from longirt.integration.posterior.likelihood import by_person_route
 from longirt.model.build import Model
 from longirt.model.parameters import Parameters, flatten, unflatten
+from longirt.results.core.directions import free_directions
 
 _RIDGE = 0.01  # in whitened coordinates: only what the data leave flat feels it
 _SINGULAR = 1e-3  # of an effect's information when all else is known

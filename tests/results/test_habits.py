@@ -8,7 +8,9 @@ import pytest
 
 import longirt
 from longirt.comparison.loo import loo_by_person
+from longirt.integration.posterior.habits import by_general_route, habit_scores
 from longirt.online import AdaptiveTest
+from longirt.results.core.refit import rebuilt
 from tests.reference_cases import extended_case
 from tests.results.sampled import sample
 from tests.simulated import FORMULA, ITEM_MODELS, TRUTH, fitted, options
@@ -108,6 +110,13 @@ def test_check_finds_habits_names_the_term_and_passes_with_it():
     assert "item_over_time" in found.misfits
     assert f"longirt.fit({WITH_HABITS!r}" in found.statement
     assert fit_of().check().misfits == ()
+
+
+def test_the_score_for_habits_is_that_of_the_general_route():
+    fit = fit_of(FORMULA)
+    arguments = fit.structure, fit.estimate.point, rebuilt(fit).data
+    nested, general = habit_scores(*arguments)[0], by_general_route(*arguments)[0]
+    np.testing.assert_allclose(nested, general, atol=0.05 * general.std())
 
 
 def test_shares_of_change_add_habits_only_where_the_data_have_them():
