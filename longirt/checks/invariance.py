@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,8 @@ class Invariance:
     discrimination_effects: dict[str, str]
     contrast: pd.DataFrame | None
     statement: str
-    _climb: Callable[[], Ladder]
+    _models: Callable[[], pd.DataFrame]
+    _points: Callable[[], pd.DataFrame]
 
     @property
     def ladder(self) -> pd.DataFrame:
@@ -63,7 +64,7 @@ class Invariance:
         with its `p`. Where persons have several rows, `p` allows for that, `scaling` is the factor by which it
         inflates `chi2`, and there is no `aic` or `bic`. The partial model frees the flagged items, if there are any.
         """
-        return self._climbed.models
+        return self._models()
 
     @property
     def points(self) -> pd.DataFrame:
@@ -72,11 +73,7 @@ class Invariance:
         `anchor` marks the items that link the levels. `estimate`, `se`, `lower` and `upper` are from the ladder's last
         model with that item set free.
         """
-        return self._climbed.points
-
-    @cached_property
-    def _climbed(self) -> Ladder:
-        return self._climb()
+        return self._points()
 
     def __repr__(self) -> str:
         return self.statement
@@ -129,8 +126,9 @@ def _judged(fit: Fitted, variable: str, text: str, screen: Screen, refit: bool, 
         elif fit.outcome.has_totals:
             moved, line = _moved_contrast(fit, keywords, text, terms, confidence)
             lines.append(line)
-    climb = partial(_ladder, fit, text, sloped, items["flagged"].to_numpy(), confidence)
-    return Invariance(items, effects, **keywords, contrast=moved, statement="\n".join(lines), _climb=climb)
+    ladder = _LadderOnDemand(fit, text, sloped, items["flagged"].to_numpy(), confidence)
+    tables = {"_models": ladder.models, "_points": ladder.points}
+    return Invariance(items, effects, **keywords, contrast=moved, statement="\n".join(lines), **tables)
 
 
 def _remedy(
@@ -165,17 +163,34 @@ def _variables(fit: Fitted, text: str) -> tuple[str, ...]:
     return replace(fit.recipe, item_effects={first: text}).parsed.item_effects[first].variables
 
 
-def _ladder(fit: Fitted, text: str, sloped: np.ndarray, flagged: np.ndarray, confidence: float) -> Ladder:
-    """Items that have effects of this column in the fit are freed too."""
-    names = _variables(fit, text)
-    parsed = fit.recipe.parsed
-    if len(names) != 1:
-        raise LongirtError(f"The ladder is over the levels of one column, and {text!r} has {listed(names)}. Name one.")
-    own_slope, own_shift = (
-        np.array([item in effects and names[0] in effects[item].variables for item in fit.recipe.items])
-        for effects in (parsed.discrimination_effects, parsed.item_effects)
-    )
-    return Ladder(fit, names[0], sloped | own_slope, flagged | own_shift, confidence)
+@dataclass
+class _LadderOnDemand:
+    fit: Fitted
+    text: str
+    sloped: np.ndarray
+    flagged: np.ndarray
+    confidence: float
+
+    def models(self) -> pd.DataFrame:
+        return self._ladder.models
+
+    def points(self) -> pd.DataFrame:
+        return self._ladder.points
+
+    @cached_property
+    def _ladder(self) -> Ladder:
+        """Items that have effects of this column in the fit are freed too."""
+        recipe = self.fit.recipe
+        names = _variables(self.fit, self.text)
+        if len(names) != 1:
+            raise LongirtError(
+                f"The ladder is over the levels of one column, and {self.text!r} has {listed(names)}. Name one."
+            )
+        own_slope, own_shift = (
+            np.array([item in effects and names[0] in effects[item].variables for item in recipe.items])
+            for effects in (recipe.parsed.discrimination_effects, recipe.parsed.item_effects)
+        )
+        return Ladder(self.fit, names[0], self.sloped | own_slope, self.flagged | own_shift, self.confidence)
 
 
 def _weighted(p: np.ndarray) -> np.ndarray:

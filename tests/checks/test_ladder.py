@@ -1,11 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, softmax
+from scipy.special import expit, ndtr, softmax
 
 import longirt
 from longirt import LongirtError
 from longirt.checks.ladder import Ladder
+from longirt.results.subscales.tables import together
 from tests.checks import faults
 from tests.reference_cases import extended_case
 
@@ -56,3 +57,11 @@ def test_categories_that_a_level_lacks_are_merged_and_named():
     assert "'q6'" in table["note"][0]
     with pytest.raises(LongirtError, match="levels of one column"):
         _ = fit.invariance("week:arm", refit=False).ladder
+
+
+def test_several_traits_ladders_are_stacked():
+    found = faults.fit(faults.trial(0, shift=1.5), heterogeneity=False).invariance("week", refit=False, confidence=0.8)
+    joined = together({"first": found, "second": found})
+    pd.testing.assert_frame_equal(joined.ladder.query("trait == 'second'").drop(columns="trait"), found.ladder)
+    points = joined.points.dropna()
+    np.testing.assert_allclose(ndtr((points["upper"] - points["estimate"]) / points["se"]), 0.9, atol=0.002)

@@ -1,7 +1,8 @@
 """Several traits' results as one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -29,7 +30,13 @@ def together(by_trait: Mapping[str, Any]) -> Any:
         return tuple(dict.fromkeys(entry for entries in values for entry in entries))
     if isinstance(first, Mapping):
         return {key: entry for entries in values for key, entry in entries.items()}
+    if callable(first):  # a part that is computed on demand
+        return partial(_called_together, by_trait)
     return None if first is None else dict(by_trait)
+
+
+def _called_together(by_trait: Mapping[str, Callable[[], Any]]) -> Any:
+    return together({name: part() for name, part in by_trait.items()})
 
 
 def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
