@@ -49,6 +49,12 @@ def test_table_agrees_with_the_posterior_and_the_data():
     assert tied["hedges_g"] == pytest.approx((first.mean() - second.mean()) / pooled, rel=1e-2)
 
 
+def test_the_intervals_take_a_level():
+    other = fit_to(answers(1), key=KEY)
+    for table in (keyed().rank_options(confidence=0.8), keyed().compare_rankings(other, confidence=0.8)):
+        np.testing.assert_allclose(ndtr((table["upper"] - table["estimate"]) / table["se"]), 0.9, atol=0.002)
+
+
 @pytest.mark.parametrize(
     ("rule", "column", "cuts"), [("probability", "p_outranks_next", (0.8, 0.975)), ("hedges", "hedges_g", (0.5, 1.3))]
 )

@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from longirt.arguments import require_choice
 from longirt.errors import LongirtError, LongirtWarning
 from longirt.results.core.fitted import Fitted
-from longirt.results.core.uncertainty import holm, interval
+from longirt.results.core.uncertainty import CONFIDENCE, holm, interval, tails
 from longirt.results.options.option_slopes import Ranked, ranked_items
 from longirt.results.options.ranking import ranking_table
 
@@ -32,7 +32,7 @@ class _Gaps(NamedTuple):
         return _gaps(self.fit, self.estimate / (self.estimate @ weight), self.draws / (self.draws @ weight)[:, None])
 
 
-def compare_rankings(fit: Fitted, other: Fitted, *, by: str = "pair") -> pd.DataFrame:
+def compare_rankings(fit: Fitted, other: Fitted, *, by: str = "pair", confidence: float = CONFIDENCE) -> pd.DataFrame:
     """Compare the ranking of options in two fits, on the items and options that they share.
 
     Each fit has its own unit of the trait, so the other's slopes are first stretched to this fit's. The two are taken
@@ -45,14 +45,16 @@ def compare_rankings(fit: Fitted, other: Fitted, *, by: str = "pair") -> pd.Data
             Holm's method over all rows. `swapped` marks a different order, and `exceeds_error` an adjusted p under
             0.05. `"item"` gives both rankings of each item, the number of pairs `swapped`, how many of those
             are `swapped_beyond_error`, and whether any gap's difference `exceeds_error`.
+        confidence: The level of the intervals. It changes no flag.
     """
     require_choice("by", by, ("pair", "item"))
+    tails(confidence)
     if not isinstance(other, Fitted):
         raise LongirtError(f"compare_rankings needs a second fit, not a {type(other).__name__}.")
     ours = ranked_items(fit)
     theirs = ranked_items(other)
     pairs = _shared_pairs(ours, theirs)
-    table = pairs.assign(**_differences(_pair_gaps(fit, ours, pairs), _pair_gaps(other, theirs, pairs)))
+    table = pairs.assign(**_differences(_pair_gaps(fit, ours, pairs), _pair_gaps(other, theirs, pairs), confidence))
     if by == "pair":
         return table
     table["swapped_beyond_error"] = table["swapped"] & table["exceeds_error"]
@@ -90,10 +92,10 @@ def _gaps(fit: Fitted, estimate: np.ndarray, draws: np.ndarray) -> _Gaps:
     return _Gaps(estimate, interval(fit.estimate, draws, estimate).se ** 2, draws, fit)
 
 
-def _differences(ours: _Gaps, theirs: _Gaps) -> dict[str, np.ndarray]:
+def _differences(ours: _Gaps, theirs: _Gaps, confidence: float) -> dict[str, np.ndarray]:
     other_gap, se = _linked(ours, theirs)
     difference = ours.estimate - other_gap
-    half_width = ndtri(1 - _ALPHA / 2) * se
+    half_width = ndtri(tails(confidence)[1]) * se
     p_adjusted = holm(2 * ndtr(-np.abs(difference) / se))
     return {
         "gap": ours.estimate,
