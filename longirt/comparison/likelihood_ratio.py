@@ -20,8 +20,7 @@ _TESTS = ("chi-square", "boundary mixture", "boundary mixture, conservative")
 def likelihood_table(fits: Fits) -> pd.DataFrame:
     """From the fewest parameters to the most."""
     fits = dict(sorted(fits.items(), key=lambda entry: entry[1].estimate.n_parameters))
-    plain = {name: without_heterogeneity(fit) for name, fit in fits.items()}
-    models = {name: rebuilt(fit) for name, fit in plain.items()}
+    models = {name: rebuilt(fit, heterogeneity=False) for name, fit in fits.items()}
     n_persons = min(fit.sizes.persons for fit in fits.values())  # a model without person terms may count each row
     rows: list[dict[str, Any]] = []
     for name, fit in fits.items():
@@ -39,6 +38,7 @@ def likelihood_table(fits: Fits) -> pd.DataFrame:
             df = size - fits[even[0]].estimate.n_parameters
             row |= {"against": even[0], **_test(chi_square, df, 0), "test": "chi-square, conservative"}
         elif nested := [other for other in fits if is_nested(models[other], models[name])]:
+            plain = {other: without_heterogeneity(fits[other]) for other in (name, *nested)}
             small = max(nested, key=lambda other: (models[other].n_parameters, plain[other].loglik))
             chi_square = 2 * (plain[name].loglik - plain[small].loglik)
             df = models[name].n_parameters - models[small].n_parameters
