@@ -44,7 +44,7 @@ def _traits_nested(small: Model, large: Model) -> bool:
     theirs = _parts(large)
     inner, outer = ([set(part.design.recipe.items) for part in parts] for parts in (ours, theirs))
     if inner == outer:
-        return all(map(_is_contained, ours, theirs, strict=False))
+        return all(map(_is_contained, ours, theirs, strict=True))
     right_sides = {split(model.design.recipe.formula, "~")[2].replace(" ", "") for model in (small, large)}
     shaping = ("model", "discrimination", "thresholds", "randomized", "visit_term", "person_scale")
     unsplittable = ("anchors", "item_effects", "discrimination_effects", "testlets", "guessing", "visit_scale")
@@ -66,7 +66,7 @@ def added_variances(small: Model, large: Model) -> int:
     if isinstance(large, JointModel):  # one trait in place of two holds a correlation at 1
         ours = _parts(small)
         theirs = _parts(large)
-        return 2 if len(ours) < len(theirs) else sum(map(added_variances, ours, theirs, strict=False))
+        return 2 if len(ours) < len(theirs) else sum(map(added_variances, ours, theirs, strict=True))
     absorbs = _has_visit_variance(small) and not _has_visit_variance(large)
     persons = 0 if absorbs else large.data.person_design.shape[1] - small.data.person_design.shape[1]
     habits = large.layout.shapes.habit_sd[0] - small.layout.shapes.habit_sd[0]

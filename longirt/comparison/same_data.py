@@ -73,7 +73,7 @@ def _require_same_responses(names: str, first: Fitted, other: Fitted) -> None:
         order = [other.recipe.items.index(item) for item in first.recipe.items]
         codes, other_codes = (np.where(data.observed, data.response, np.nan) for data in (ours, theirs))
         same = np.array_equal(ours.observed, theirs.observed[:, order]) and _numbers(first) == _numbers(other)
-        same = same and all(map(_same_up_to_labels, codes.T, other_codes[:, order].T, strict=False))
+        same = same and all(map(_same_up_to_labels, codes.T, other_codes[:, order].T, strict=True))
     if not same:
         raise LongirtError(f"{names} were fitted to different rows or responses. {SAME_ROWS} Use one missing= too.")
 

@@ -112,7 +112,7 @@ def _all_coded(fit: Fitted, response: np.ndarray, observed: np.ndarray) -> np.nd
         return _as_coded(fit, response, observed)
     ends = np.cumsum([len(part.estimate.point.item) for part in fit.subscales.values()])[:-1]
     return np.column_stack(
-        [*map(_as_coded, fit.subscales.values(), np.hsplit(response, ends), np.hsplit(observed, ends), strict=False)]
+        [*map(_as_coded, fit.subscales.values(), np.hsplit(response, ends), np.hsplit(observed, ends), strict=True)]
     )
 
 

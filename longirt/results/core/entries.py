@@ -83,7 +83,8 @@ def widen(table: pd.DataFrame | Columns) -> None:
 
 
 def _add_robust(table: Columns, already_robust: bool, confidence: float) -> None:
-    ratio, df = table["robust_ratio"] ** (not already_robust), table["robust_df"].clip(1)
+    ratio = np.ones(len(table["se"])) if already_robust else table["robust_ratio"]
+    df = table["robust_df"].clip(1)
     table["robust_se"] = table["se"] * ratio
     half_width = stdtrit(df, tails(confidence)[1]) * table["robust_se"]
     table["robust_lower"], table["robust_upper"] = table["estimate"] - half_width, table["estimate"] + half_width

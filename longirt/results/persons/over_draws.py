@@ -29,23 +29,22 @@ def moment_columns(
 def over_draws(fit: Fitted, given: Callable[[Parameters], Sequence[Any]], cost: float = 1.0) -> list[Any]:
     """Moments (or None) given the parameters, mixed over some draws: the fewer, the higher the relative `cost`."""
     draws = fit.estimate.draws
-    is_maximum = fit.estimate.loglik is not None
-    centre = given(fit.estimate.point if is_maximum else central(fit))
-    if fit.sizes.responses >= _LARGE:
-        moved = given(draws.take(0))
-        if all(_is_near(one, other) for one, other in zip(centre, moved, strict=True) if one is not None):
-            return _each(_with_shift, centre, moved)
+    centre = given(central(fit))
+    first = given(draws.take(0))
+    pairs = [(one, other) for one, other in zip(centre, first, strict=True) if one is not None]
+    if fit.sizes.responses >= _LARGE and all(_is_near(*pair) for pair in pairs):
+        return _each(_with_shift, centre, first)
 
     def mixed(places: np.ndarray) -> list[Any]:  # by halves, so that few results are held at once
         if len(places) == 1:
-            return list(given(draws.take(places[0])))
+            return list(given(draws.take(places[0])) if places[0] else first)
         return _each(lambda *halves: mixture(list(halves)), *map(mixed, np.split(places, 2)))
 
     cost *= _SCALE_COST if fit.structure.has_scale else 1
     affordable = np.clip(_WORK / cost / fit.sizes.responses, _MIN_DRAWS, min(_MAX_DRAWS, fit.n_draws))
     chosen = fit.some_draws(2 ** int(np.log2(affordable)))
     found = mixed(chosen)
-    if is_maximum:  # as other software does, centre on the value at the maximum
+    if fit.estimate.loglik is not None:  # as other software does, centre on the value at the maximum
         return _each(lambda part, at: part._replace(mean=at.mean), found, centre)
     # The chosen draws are off centre by a known amount, and taking it out leaves little Monte Carlo error.
     own_centre = given(mean_draw(draws.take(chosen)))

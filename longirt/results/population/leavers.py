@@ -49,9 +49,14 @@ class Leavers(NamedTuple):
     information_anchored: bool
 
 
+def is_at_random(leavers: Any) -> bool:
+    """Whether this value of `leavers=` is the fit's own assumption."""
+    return leavers is None or (isinstance(leavers, str) and leavers == AT_RANDOM)
+
+
 def read_leavers(fit: Fitted, given: Any, variable: str, reference: Any, information_anchored: bool) -> Leavers | None:
     """None if everyone left at random, as the fit itself assumes."""
-    if given is None or (isinstance(given, str) and given == AT_RANDOM):
+    if is_at_random(given):
         return None
     fit.refuse_survey("leavers=", "weights", "cluster")
     study = fit.recipe.study

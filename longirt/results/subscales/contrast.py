@@ -18,7 +18,7 @@ from longirt.results.core.uncertainty import CONFIDENCE, holm
 from longirt.results.core.unconverged import failure
 from longirt.results.population.contrast import Compared, compared_in_draws
 from longirt.results.population.differences import differences, from_reference, interaction_p, joint_p
-from longirt.results.population.leavers import AT_RANDOM
+from longirt.results.population.leavers import is_at_random
 from longirt.results.subscales.each import fitted_alone
 from longirt.results.subscales.tables import together
 
@@ -40,8 +40,7 @@ def contrast(
     Returns:
         Also `p_adjusted`, which is Holm's over the traits and levels, and `p_joint`, which tests that no trait differs.
     """
-    leavers = options.get("leavers")
-    is_alone = not (leavers is None or (isinstance(leavers, str) and leavers == AT_RANDOM))
+    is_alone = not is_at_random(options.get("leavers"))
     parts = {name: fitted_alone(fit, name) if is_alone else part for name, part in fit.subscales.items()}
     found = {name: compared_in_draws(part, variable, at, **options) for name, part in parts.items()}
     is_share = any(options.get(name) is not None for name in _CUT_OFFS)
