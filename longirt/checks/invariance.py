@@ -127,8 +127,8 @@ def _judged(fit: Fitted, variable: str, text: str, screen: Screen, refit: bool, 
             moved, line = _moved_contrast(fit, keywords, text, terms, confidence)
             lines.append(line)
     ladder = _LadderOnDemand(fit, text, sloped, items["flagged"].to_numpy(), confidence)
-    tables = {"_models": ladder.models, "_points": ladder.points}
-    return Invariance(items, effects, **keywords, contrast=moved, statement="\n".join(lines), **tables)
+    effects_freed = keywords["item_effects"], keywords["discrimination_effects"]
+    return Invariance(items, effects, *effects_freed, moved, "\n".join(lines), ladder.models, ladder.points)
 
 
 def _remedy(

@@ -15,7 +15,7 @@ from longirt.integration.posterior.likelihood import by_person_route
 from longirt.model.build import Model
 from longirt.model.parameters import Array, Parameters, unflatten
 
-MEAN, SD, ITEMS = 0, 1, 2  # the places of a level's values: the trait's two, and from there on the items'
+MEAN, SD, ITEMS = range(3)  # the places of a level's values: the trait's two, and from there on the items'
 _RULE = 3  # 25 nodes
 _GRADIENT_TOLERANCE = 1e-3
 _MOST_STEPS = 60

@@ -77,7 +77,7 @@ def added_variances(small: Model, large: Model) -> int:
 def _terms_within(model: Model) -> set[tuple]:
     """Those that a model without them holds at a boundary."""
     recipe = model.design.recipe
-    parsed = model.design.recipe.parsed
+    parsed = recipe.parsed
     terms: set[tuple] = {("period", frozenset(key)) for key in recipe.periods}
     terms |= {("testlet", frozenset(members)) for members in named_testlets(model.options.testlets).values()}
     if parsed.serial:

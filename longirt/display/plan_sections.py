@@ -29,8 +29,8 @@ _MOST_ARMS = 8  # with a row of counts and a grid each
 def design(request: Request) -> Blocks:
     """Each part with its source, so that a reader can check what was inferred."""
     fit = request.fit
-    study = request.fit.recipe.study
-    options = request.fit.options
+    study = fit.recipe.study
+    options = fit.options
     rows: list[tuple[str, Any, Any]] = [("Person", study.person, options.person), ("Time", study.time, options.time)]
     if study.time is not None:
         visits = joined(list(map(label, study.visits)), _MOST_LISTED) if study.visits else "not known"
@@ -133,7 +133,7 @@ def has_changes(fit: Fitted) -> bool:
 
 def changes(request: Request) -> Blocks:
     fit = request.fit
-    study = request.fit.recipe.study
+    study = fit.recipe.study
     if not has_changes(fit):
         return
     found = changes_from_baseline(fit, request.confidence)

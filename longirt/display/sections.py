@@ -55,7 +55,7 @@ def _problems(request: Request) -> Blocks:
 
 def _answer(request: Request) -> Blocks:
     fit = request.fit
-    of = outcome(request.fit)
+    of = outcome(fit)
     name = total_name(fit) if of == "total" else "trait"
     if not fit.recipe.variables:
         if of == "total":
@@ -125,9 +125,9 @@ def _fitted_course(request: Request) -> Blocks:
 
 def _sizes(request: Request) -> Blocks:
     fit = request.fit
-    diagnostics = diagnose(request.fit)
+    diagnostics = diagnose(fit)
     sizes = f"{counted(fit.sizes.persons, 'person')} and {counted(fit.sizes.rows, 'visit')}"
-    if request.fit.recipe.has_items:
+    if fit.recipe.has_items:
         sizes += f", with {counted(fit.sizes.responses, 'response')} to {counted(len(fit.recipe.items), 'item')}"
         sizes += f" and {diagnostics.missing_cells:,} skipped"
     yield f"{sizes}."
@@ -217,7 +217,7 @@ def _beside_scores(request: Request) -> Blocks:
 
 def _checks(request: Request) -> Blocks:
     fit = request.fit
-    found = checked(request.fit)
+    found = checked(fit)
     lines = found.statement.splitlines()
     yield from (Note("warning", line) if n < len(found.misfits) else line for n, line in enumerate(lines))
     yield (
@@ -296,8 +296,8 @@ def _rankings(request: Request) -> Blocks:
 def _curves(request: Request) -> Blocks:
     if request.fit.recipe.has_items:
         fit = request.fit
-        items = request.fit.recipe.items
-        along = category_curves(request.fit)
+        items = fit.recipe.items
+        along = category_curves(fit)
 
         def draw(item: str, ax: Any) -> None:
             item_plots.draw_curves(fit, along, item, ax)
@@ -314,7 +314,7 @@ def _curves(request: Request) -> Blocks:
 
 def _measurement(request: Request) -> Blocks:
     fit = request.fit
-    if request.fit.recipe.has_items:
+    if fit.recipe.has_items:
         caption = "Information from one visit. The standard error of measurement is one over its square root."
         pictures = [picture(caption, partial(item_plots.information, fit))]
         if len(fit.recipe.items) > len(style.COLOURS):

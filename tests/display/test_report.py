@@ -177,6 +177,7 @@ def test_dropout_brings_its_tables_and_tipping_point(page):
     assert f"{fit.tipping_point()['estimate'].iloc[0]:.2f}" in found.within("td")
     grid = fit.tipping_point(confidence=0.9999).set_index("points")
     assert grid["upper"][0] > 0 > grid["upper"].iloc[0]
+    assert "the interval reaches the margin of 1 if the leavers of drug are shifted by" in page(fit, margin=1).text
     assert "the interval does not rule out zero, even without a shift" in page(fit, confidence=0.9999).text
 
 

@@ -185,7 +185,8 @@ def _step(
     gain = state.covariance @ loading.mT @ np.linalg.inv(before.covariance)
     mean = state.mean + np.einsum("nmdc,nmc->nmd", gain, after.mean - before.mean)
     covariance = state.covariance + gain @ (after.covariance - before.covariance) @ gain.mT
-    updated, blank = Mixture(after.weight, mean, covariance), ~data.observed.any(1)
+    updated = Mixture(after.weight, mean, covariance)
+    blank = ~data.observed.any(1)
     for new, old in zip(updated, state, strict=True):
         new[blank] = old[blank]
     at = _nodes(structure, origin, root)
@@ -222,7 +223,9 @@ def _prior(structure: Structure, loading: np.ndarray, n_states: int) -> Mixture:
     splits = list(zip(directions, sizes, strict=False))
     if structure.has_scale:
         splits = [*splits[:1], (np.eye(n_residuals)[n_lasting - 1], (7, 0.7))]
-    weight, mean, covariance = np.ones(1), np.zeros((1, n_residuals)), np.eye(n_residuals)
+    weight = np.ones(1)
+    mean = np.zeros((1, n_residuals))
+    covariance = np.eye(n_residuals)
     for direction, (count, share) in splits * (not structure.family.is_normal):
         nodes, weights = np.polynomial.hermite_e.hermegauss(count)
         weight = np.outer(weight, weights / weights.sum()).ravel()
@@ -233,24 +236,29 @@ def _prior(structure: Structure, loading: np.ndarray, n_states: int) -> Mixture:
 
 def _place_grid(structure: Structure, item: np.ndarray, data: Data, prior: Mixture) -> tuple[np.ndarray, ...]:
     """Move each row's grid until it fits the posterior. Its origin, its axes, and the log-likelihood at its nodes."""
-    origin, root = prior.mean[:, 0].copy(), np.linalg.cholesky(prior.covariance[:, 0])
-    loglik, rows = np.empty((len(origin), len(_grid(origin.shape[1])))), np.arange(len(origin))
+    origin = prior.mean[:, 0].copy()
+    root = np.linalg.cholesky(prior.covariance[:, 0])
+    loglik = np.empty((len(origin), len(_grid(origin.shape[1]))))
+    rows = np.arange(len(origin))
     spacing, radius = _GRIDS[origin.shape[1]]
     for moves_left in reversed(range(_MAX_MOVES)):
         cells = data.response[rows], data.observed[rows], data.item_design[rows]
         at = _nodes(structure, origin[rows], root[rows])
         loglik[rows] = _in_batches(partial(_visit_loglik, structure.family, item), *cells, at)
-        found, inverse = _weigh(prior.take(rows), origin[rows], root[rows], loglik[rows])[0], np.linalg.inv(root[rows])
+        found = _weigh(prior.take(rows), origin[rows], root[rows], loglik[rows])[0]
+        inverse = np.linalg.inv(root[rows])
         shift = np.einsum("ncd,nd->nc", inverse, found.mean[:, 0] - origin[rows])
         spread = inverse @ found.covariance[:, 0] @ inverse.mT
-        distance, variances = np.linalg.norm(shift, axis=1), np.linalg.eigvalsh(spread)
+        distance = np.linalg.norm(shift, axis=1)
+        variances = np.linalg.eigvalsh(spread)
         misplaced = (distance > 0.7) | (variances[:, 0] < 0.5) | (variances[:, -1] > 1.3)
         if not (misplaced.any() and moves_left):
             break
         # Nodes that are too far apart put all weight on one of them, so narrow by steps, and widen at the edge.
         spread += (spacing / 4) ** 2 * np.eye(len(spread.T)) + _outer(shift * (distance > radius - 1)[:, None]) / 9
         rows = rows[misplaced]
-        origin[rows], root[rows] = found.mean[misplaced, 0], root[rows] @ np.linalg.cholesky(spread[misplaced])
+        origin[rows] = found.mean[misplaced, 0]
+        root[rows] = root[rows] @ np.linalg.cholesky(spread[misplaced])
     return origin, root, loglik
 
 
@@ -258,7 +266,8 @@ def _weigh(
     prior: Mixture, origin: np.ndarray, root: np.ndarray, loglik: np.ndarray
 ) -> tuple[Mixture, np.ndarray, np.ndarray]:
     """Bayes' rule on the grid: the posterior by component, the nodes' weights [n, g], and the log evidence [n]."""
-    n_channels, root = origin.shape[1], root[:, None]
+    n_channels = origin.shape[1]
+    root = root[:, None]
     grid = _grid(n_channels)
     powers = np.hstack([np.ones((len(grid), 1)), grid, _outer(grid).reshape(len(grid), -1)])
     inverse = np.linalg.inv(root)

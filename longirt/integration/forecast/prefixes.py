@@ -45,7 +45,8 @@ def by_prefix(
 ) -> Iterator[tuple[np.ndarray, WeightedPoints, WeightedPoints]]:
     """Some rows, each of another person: their forecast, and their posterior given their own responses too."""
     order = np.lexsort((visit_order, data.person))
-    parameters, data = with_sites_as_persons(parameters), data.with_sites_as_persons().take(order)
+    parameters = with_sites_as_persons(parameters)
+    data = data.with_sites_as_persons().take(order)
     _, first, person = np.unique(data.person, return_index=True, return_inverse=True)
     place = np.arange(len(order)) - first[person]
     is_later = (place == 0) | (np.diff(np.asarray(visit_order, float)[order], prepend=np.nan) != 0)
@@ -62,5 +63,6 @@ def by_prefix(
         for count in range(place[rows].max() + 1):
             for kept, new in zip(jax.tree.leaves(forecast), jax.tree.leaves(latest), strict=True):
                 kept[n_earlier[rows] == count] = new[n_earlier[rows] == count]
-            latest, now = given(count + 1), place[rows] == count
+            latest = given(count + 1)
+            now = place[rows] == count
             yield order[rows[now]], forecast.take(now), latest.take(now)

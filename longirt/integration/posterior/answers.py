@@ -83,7 +83,8 @@ def change_between_points(value: Array, points: Points) -> Moments:
 
 def _changes(structure: Structure, parameters: Parameters, chunk: Chunk, rule: Rule, values: Array | None) -> Output:
     """Given the person's effects their visits are independent, so the difference's cumulants add up."""
-    data, integral = chunk.data, integral_at(structure, parameters, chunk, rule)
+    data = chunk.data
+    integral = integral_at(structure, parameters, chunk, rule)
     value = trait_or_total(structure, parameters, data, flat_nodes(integral.at), values).reshape(integral.visit.shape)
     place = jnp.arange(len(data.person)) - jnp.searchsorted(data.person, data.person, method="compare_all")
     sign = ((place == 1) * 1.0 - (place == 0))[:, None, None]
@@ -91,7 +92,8 @@ def _changes(structure: Structure, parameters: Parameters, chunk: Chunk, rule: R
         per_person(sign**power * (integral.interpolation * moment[:, :, None]).sum(-1), data.person, len(chunk.count))
         for power, moment in enumerate(weighted_moments(value, integral.visit_weight, -1), 1)
     )
-    weight, between = integral.person_weight, weighted_moments(mean, integral.person_weight, (1, 2))
+    weight = integral.person_weight
+    between = weighted_moments(mean, integral.person_weight, (1, 2))
     third += 3 * variance * (mean - between.mean[:, None, None])
     within = ((weight * part).sum((1, 2)) for part in (variance, third))
     return Output(Moments(between.mean, (between.variance + next(within)).clip(0), between.third + next(within)))
@@ -114,7 +116,8 @@ def expected_shares(
 
 def changes(persons: Persons, parameters: Parameters, values: np.ndarray | None, level: int) -> Moments:
     """[person]: their second row minus their first, in the expected total of `values`, or without them in the trait."""
-    marginal, parameters = persons.marginal, persons.adapted(parameters)
+    marginal = persons.marginal
+    parameters = persons.adapted(parameters)
     if isinstance(marginal, GeneralMarginal):
         return marginal.map_points(_joint_changes, parameters, level, values).by_person
     rule = marginal.rule(min(level, marginal.top_level))

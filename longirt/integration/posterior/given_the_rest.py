@@ -14,7 +14,9 @@ from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Data, Predictor, Structure, cell_inputs
 
 # The moves: of the item's offset, of its slope in proportion, and from there on of each of its own parameters.
-SHIFT, STRETCH, OWN = 0, 1, 2
+SHIFT = 0
+STRETCH = 1
+OWN = 2
 _LEVEL = 1
 
 

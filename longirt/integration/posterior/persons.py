@@ -47,7 +47,8 @@ class Persons:
     def latents(self, parameters: Parameters, level: int) -> Latents:
         """Rows come back in the order given, and persons in the order of `numbers`."""
         trait, log_scale = self.marginal.map_points(_moments, self.adapted(parameters), level).by_row
-        back, first = np.argsort(self.order), np.flatnonzero(np.diff(self.data.person, prepend=-1))
+        back = np.argsort(self.order)
+        first = np.flatnonzero(np.diff(self.data.person, prepend=-1))
         return Latents(
             Moments(*(values[back] for values in trait)), jax.tree.map(lambda values: values[first], log_scale)
         )

@@ -20,7 +20,8 @@ from longirt.model.specification import by_person
 
 _SETTLED = 5e-4  # a person's change between levels; the finer one is much nearer the truth
 _CORRECTABLE = 5e-3  # a person's error that the correction at the mode removes
-_RESPONSE_LEVEL, _FINE_LEVEL = 1, 3
+_RESPONSE_LEVEL = 1
+_FINE_LEVEL = 3
 _MOST_HELD_OUT = 64  # of a person's responses; integrating anew for each costs the square of their number
 _LOWEST_LOG = -300.0  # keeps 1 / p finite at nodes without weight
 
@@ -46,7 +47,8 @@ def of_persons(structure: Structure, mode: Parameters, draws: Parameters, data: 
 
 
 def of_responses(structure: Structure, mode: Parameters, draws: Parameters, data: Data) -> Pointwise:
-    marginal, person = marginal_for(structure, data), np.repeat(data.person, data.observed.sum(1))
+    marginal = marginal_for(structure, data)
+    person = np.repeat(data.person, data.observed.sum(1))
     if isinstance(marginal, GridMarginal):
         nodes = marginal.nodes(len(_ladder(marginal, mode)) - 1)
         values = np.array([_on_grid(structure, draws.take(draw), data, nodes) for draw in range(len(draws.item))])
@@ -103,8 +105,10 @@ def _held_out(structure: Structure, parameters: Parameters, data: Data) -> np.nd
         marginal = by_person_route(structure, data._replace(observed=observed), walk=True)
         return marginal.logliks(parameters, min(_RESPONSE_LEVEL, marginal.top_level))
 
-    (row, item), whole = np.nonzero(data.observed), logliks(data.observed)
-    person, found = data.person[row], np.empty(len(row))
+    row, item = np.nonzero(data.observed)
+    whole = logliks(data.observed)
+    person = data.person[row]
+    found = np.empty(len(row))
     rank = np.arange(len(person)) - np.searchsorted(person, person)
     for held in (rank == number for number in range(rank.max() + 1)):
         observed = data.observed.copy()
@@ -115,7 +119,8 @@ def _held_out(structure: Structure, parameters: Parameters, data: Data) -> np.nd
 
 def _responses(structure: Structure, parameters: Parameters, data: Data, points: Points) -> Output:
     """[row, item, field of `Pointwise`]"""
-    weight, log_prob = points.weight, response_log_prob(structure.family, parameters.item, data, points.at)
+    weight = points.weight
+    log_prob = response_log_prob(structure.family, parameters.item, data, points.at)
 
     def log_mean_exp(values: Array) -> Array:
         return logsumexp(values + jnp.log(abs(weight)), axis=-1, b=jnp.sign(weight))

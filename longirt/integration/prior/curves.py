@@ -13,7 +13,9 @@ from longirt.runtime import compiled, pad
 
 LANES = 16  # values of the predictor that share one row of item parameters
 _BLOCK = 2**17  # probabilities per call; one shape serves every job
-_LEAST_HABIT_NODES, _HABIT_NODES_PER_SD, _MOST_HABIT_NODES = 3, 6, 61
+_LEAST_HABIT_NODES = 3
+_HABIT_NODES_PER_SD = 6
+_MOST_HABIT_NODES = 61
 _MARGIN = 6  # bumps beyond each end of a table
 
 
@@ -43,14 +45,17 @@ def probabilities(
 
 
 def _at_predictor(family: Family, item: np.ndarray, item_design: np.ndarray, at: Predictor) -> np.ndarray:
-    (n_rows, n_items, width), n_nodes = item.shape, at.trait.shape[1]
-    n_categories, lanes = family.n_categories(width - item_design.shape[1]), min(n_nodes, LANES)
+    n_rows, n_items, width = item.shape
+    n_nodes = at.trait.shape[1]
+    n_categories = family.n_categories(width - item_design.shape[1])
+    lanes = min(n_nodes, LANES)
 
     def in_lanes(values: np.ndarray) -> np.ndarray:
         return np.broadcast_to(values, (n_rows, n_nodes, *values.shape[2:])).reshape(-1, lanes, *values.shape[2:])
 
     at = jax.tree.map(in_lanes, at)
-    row, room = np.repeat(np.arange(n_rows), n_nodes // lanes), max(1, _BLOCK // (n_items * n_categories * LANES))
+    row = np.repeat(np.arange(n_rows), n_nodes // lanes)
+    room = max(1, _BLOCK // (n_items * n_categories * LANES))
     found = np.empty((len(row), n_items, n_categories, lanes))
     for start in range(0, len(row), room):
         index = pad(np.arange(start, min(start + room, len(row))), room)

@@ -61,7 +61,9 @@ class Diagnostics(Mapping[str, Any]):
 
 @once_per_fit
 def diagnose(fit: Fitted) -> Diagnostics:
-    table, estimate, sampled = entries(fit), fit.estimate, fit.method == "nuts"
+    table = entries(fit)
+    estimate = fit.estimate
+    sampled = fit.method == "nuts"
     unbounded = () if sampled else tuple(table.index[table["unbounded"].eq(1)])
     judged = table["name"].isin(["coef", "item_coef"]) & sampled
     parts = {f"{name}, ": part for name, part in fit.subscales.items()} or {"": fit}
@@ -73,7 +75,8 @@ def diagnose(fit: Fitted) -> Diagnostics:
     ]
     wide = (table["se"] > _PRIOR_DECIDES * table["prior_sd"]) | table.index.isin([f"coef[{t}]" for t in separating])
     by_prior = tuple(table.index[judged & wide & (table["prior_sd"] > 0)])
-    understated, boundary = table[table["understated"]], (_joint_boundaries if fit.subscales else _boundaries)(fit)
+    understated = table[table["understated"]]
+    boundary = (_joint_boundaries if fit.subscales else _boundaries)(fit)
     unused = tuple(category for part in parts.values() for category in _unused_categories(part))
     mixing = table[["rhat", "ess_bulk", "ess_tail"]].dropna() if sampled else None
     divergences = int(estimate.statistics["diverging"].sum()) if sampled else None
@@ -114,7 +117,8 @@ def diagnose(fit: Fitted) -> Diagnostics:
 
 
 def _sampling_problems(mixing: pd.DataFrame, divergences: int | None) -> list[str]:
-    problems, ess = [], mixing[["ess_bulk", "ess_tail"]].min(axis=1)
+    problems = []
+    ess = mixing[["ess_bulk", "ess_tail"]].min(axis=1)
     if not (mixing["rhat"].max() < MAX_RHAT and ess.min() > MIN_ESS):
         problems.append(
             f"NOT CONVERGED: R-hat reaches {mixing['rhat'].max():.3f} ({mixing['rhat'].idxmax()}) and the effective "
@@ -130,7 +134,8 @@ def _sampling_problems(mixing: pd.DataFrame, divergences: int | None) -> list[st
 
 
 def _maximum_problems(fit: Fitted, unbounded: tuple[str, ...]) -> list[str]:
-    problems, error = [], fit.estimate.integration_error or 0.0
+    problems = []
+    error = fit.estimate.integration_error or 0.0
     if unbounded:
         problems.append(
             f"NOT CONVERGED: no finite estimate exists for {joined(unbounded, 6)}. The likelihood keeps rising or "
@@ -154,7 +159,8 @@ def _is_inaccurate(fit: Fitted) -> bool:
 
 
 def _understated(fit: Fitted, rows: pd.DataFrame) -> str:
-    recipe, terms = fit.recipe, list(dict.fromkeys(key[-1] for key in rows["key"]))
+    recipe = fit.recipe
+    terms = list(dict.fromkeys(key[-1] for key in rows["key"]))
     text = (
         f"The model's standard errors look too small for {joined(terms, 6)}: clustered by person they are up to "
         f"{rows['robust_ratio'].max():.1f} times as large. Report the robust intervals in summary()"
@@ -176,7 +182,9 @@ def _understated(fit: Fitted, rows: pd.DataFrame) -> str:
 
 def _boundaries(fit: Fitted) -> tuple[str, ...]:
     """At the maximum or mode. Designs are whitened, so each effect's SD is comparable with the total."""
-    point, recipe, specification = fit.estimate.point, fit.recipe, fit.specification
+    point = fit.estimate.point
+    recipe = fit.recipe
+    specification = fit.specification
     residual = point.item[0, 0] if specification.has_residual else 0.0
     small = _BOUNDARY * np.linalg.norm(
         [*point.person_factor.ravel(), *point.group_factor.ravel(), point.visit_sd, *point.period_sd, residual]

@@ -87,7 +87,8 @@ def _add_robust(table: Columns, already_robust: bool, confidence: float) -> None
     df = table["robust_df"].clip(1)
     table["robust_se"] = table["se"] * ratio
     half_width = stdtrit(df, tails(confidence)[1]) * table["robust_se"]
-    table["robust_lower"], table["robust_upper"] = table["estimate"] - half_width, table["estimate"] + half_width
+    table["robust_lower"] = table["estimate"] - half_width
+    table["robust_upper"] = table["estimate"] + half_width
     table["robust_p"] = _p(table["estimate"] / table["robust_se"], df)
     table["understated"] = (table["name"] == "coef") & is_understated(ratio, df)
     # People have lasting habits on single items, which the model's errors for per-item effects do not know of.

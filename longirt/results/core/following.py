@@ -68,8 +68,10 @@ def with_products(study: StudyDesign, frame: pd.DataFrame, names: Sequence[str])
 
 def refuse_left_behind(fit: Fitted, given: Sequence[str], staying: Sequence[str]) -> None:
     """Refuse to hold a column still, where that would part it from columns that it may have been made with."""
-    recipe, frame = fit.recipe, _answered(fit)
-    study, person = recipe.study, fit.design.rows.person[fit.design.answered]
+    recipe = fit.recipe
+    frame = _answered(fit)
+    study = recipe.study
+    person = fit.design.rows.person[fit.design.answered]
     for name in (name for name in given if name in study.products and name not in study.timed):
         if absent := [source for source in study.products[name].sources if source in staying]:
             raise LongirtError(

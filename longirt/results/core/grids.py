@@ -138,13 +138,16 @@ def population(fit: Fitted, grid: pd.DataFrame, *, asked: bool = True) -> Popula
 
     Where a user `asked` for the grid, a column that may or may not have been made from the grid's own is refused.
     """
-    recipe, given = fit.recipe, list(grid)
+    recipe = fit.recipe
+    given = list(grid)
     grid = checked_grid(fit, grid)
     grid = grid.assign(**following_time(fit, grid, [name for name in recipe.variables if name not in given]))
     products = moving_products(recipe.study, list(grid))
     needed = [*recipe.variables, *(source for name in products for source in recipe.study.products[name].sources)]
     others = [name for name in dict.fromkeys(needed) if name not in (*grid, *products)]
-    profiles, profile_of, held = pd.DataFrame(index=range(1)), np.zeros(1, int), tuple[str, ...]()
+    profiles = pd.DataFrame(index=range(1))
+    profile_of = np.zeros(1, int)
+    held = tuple[str, ...]()
     if others:
         if asked:
             refuse_left_behind(fit, given, others)
@@ -162,7 +165,8 @@ def population(fit: Fitted, grid: pd.DataFrame, *, asked: bool = True) -> Popula
 
 def at_baseline(fit: Fitted, grid: pd.DataFrame, variable: str) -> pd.DataFrame:
     """The grid moved back to baseline, with any of its columns that were made from time, other than `variable`."""
-    study, time = fit.recipe.study, fit.recipe.require("time")
+    study = fit.recipe.study
+    time = fit.recipe.require("time")
     grid = checked_grid(fit, grid.assign(**{time: study.require("baseline")}))
     grid = grid.assign(**following_time(fit, grid[[time]], [name for name in grid if name not in (time, variable)]))
     products = [name for name in moving_products(study, [time]) if name in grid and name != variable]
@@ -178,7 +182,8 @@ def visit_order(fit: Fitted, frame: pd.DataFrame) -> np.ndarray:
 
 def rows_at_visit(fit: Fitted, frame: pd.DataFrame, person: np.ndarray, visit: Any) -> np.ndarray:
     """The place of each person's row at a visit: of several that count for it, the nearest, or else the later."""
-    study, times = fit.recipe.study, frame[fit.recipe.require("time")]
+    study = fit.recipe.study
+    times = frame[fit.recipe.require("time")]
     is_planned = study.visits is not None and visit in study.visits
     rows = np.flatnonzero((study.planned(times) if is_planned else times) == visit)
     if pd.DataFrame({"person": person[rows], "time": times.array[rows]}).duplicated().any():
@@ -191,7 +196,9 @@ def rows_at_visit(fit: Fitted, frame: pd.DataFrame, person: np.ndarray, visit: A
 
 def starting_rows(fit: Fitted) -> np.ndarray:
     """[person]: their row of `enrolled` at baseline, or else their earliest."""
-    study, frame, person = fit.recipe.study, enrolled(fit), fit.design.rows.person
+    study = fit.recipe.study
+    frame = enrolled(fit)
+    person = fit.design.rows.person
     later = (study.planned(frame[study.require("time")]) != study.baseline).to_numpy()
     everyone_has_baseline = len(np.unique(person[~later])) == len(fit.design.person_ids)
     times = visit_order(fit, frame) if study.ordered or not everyone_has_baseline else later
@@ -201,7 +208,8 @@ def starting_rows(fit: Fitted) -> np.ndarray:
 
 
 def _profiles(fit: Fitted, names: list[str]) -> tuple[pd.DataFrame, np.ndarray, tuple[str, ...]]:
-    frame, person = enrolled(fit), fit.design.rows.person
+    frame = enrolled(fit)
+    person = fit.design.rows.person
     held = tuple(name for name in names if varies_within(frame[name], person).any())
     if held and fit.recipe.time is None:
         raise LongirtError(

@@ -68,7 +68,8 @@ def findings(fit: Fitted) -> list[str]:
 
 
 def _item_findings(fit: Fitted) -> list[str]:
-    arms, scaling = fit.specification.arms, fit.specification.scaling
+    arms = fit.specification.arms
+    scaling = fit.specification.scaling
     assert arms is not None
     rows = arms.fixed[:, 1] - arms.fixed[:, 0] if arms.follows_change else arms.fixed[:, 0]
     columns = (rows[1:] - rows[0]) @ scaling.item[: rows.shape[1]]  # [treated arm, item term]

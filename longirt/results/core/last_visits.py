@@ -18,7 +18,8 @@ class Attended(NamedTuple):
 
 
 def visits_attended(fit: Fitted) -> Attended:
-    recipe, design = fit.recipe, fit.design
+    recipe = fit.recipe
+    design = fit.design
     recipe.require("person")
     recipe.require("visits")
     known = design.frame[list(recipe.person_key)].notna().to_numpy().all(axis=1)

@@ -59,11 +59,13 @@ class Occasions(NamedTuple):
 
 @once_per_fit
 def occasions(fit: Fitted) -> Occasions:
-    study, rows = fit.recipe.study, np.flatnonzero(fit.design.answered)
+    study = fit.recipe.study
+    rows = np.flatnonzero(fit.design.answered)
     frame = enrolled(fit).iloc[rows]
     order = visit_order(fit, frame) if study.ordered else rows
     by_time = np.lexsort((order, fit.design.rows.person[rows]))
-    rows, frame = rows[by_time], frame.iloc[by_time]
+    rows = rows[by_time]
+    frame = frame.iloc[by_time]
     visit, arm = (grouped(fit, frame, name) for name in (study.time, study.arm))
     planned = visit.number if study.time is None else pd.factorize(study.planned(frame[study.time]))[0]
     return Occasions(fit.specification.data(fit.design.rows.take(rows)), rows, visit, arm, study.ordered, planned)

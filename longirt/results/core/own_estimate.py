@@ -16,7 +16,8 @@ from longirt.results.core.uncertainty import centred_draws
 
 
 def own_estimate(fit: Fitted, trait: int) -> Estimate:
-    joint, structure = fit.estimate, fit.structure
+    joint = fit.estimate
+    structure = fit.structure
     name, specification = list(fit.specification.subscales.items())[trait]
     draws, point = (alone(structure, values, trait) for values in (joint.draws, joint.point))
     places = {key: place for place, key in enumerate(_keys(report(fit.specification, (), joint.point.take(None))))}

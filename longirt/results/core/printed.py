@@ -51,7 +51,8 @@ _MOST_DECIMALS = 10
 
 
 def printed(fit: Fitted) -> str:
-    table, diagnostics = entries(fit), diagnose(fit)
+    table = entries(fit)
+    diagnostics = diagnose(fit)
     parts = {f"{name}: ": part for name, part in fit.subscales.items()} or {"": fit}
     sections = [
         heading(fit),
@@ -67,7 +68,10 @@ def printed(fit: Fitted) -> str:
 
 
 def heading(fit: Fitted) -> list[str]:
-    recipe, sizes, estimate, diagnostics = fit.recipe, fit.sizes, fit.estimate, diagnose(fit)
+    recipe = fit.recipe
+    sizes = fit.sizes
+    estimate = fit.estimate
+    diagnostics = diagnose(fit)
     size = f"{sizes.persons:,} persons, {sizes.rows:,} visits"
     if recipe.has_items:
         size += f", {sizes.responses:,} responses to {len(recipe.items)} item{'s' * (len(recipe.items) > 1)}"
@@ -129,7 +133,8 @@ def _cells(row: dict) -> dict[str, str]:
 
 def main_estimates(fit: Fitted, confidence: float = CONFIDENCE) -> dict[str, pd.DataFrame]:
     """The effects and the variances among `entries`, by caption, and indexed by their names for a reader."""
-    table, unit = entries_at(fit, confidence), fit.specification.trait_unit
+    table = entries_at(fit, confidence)
+    unit = fit.specification.trait_unit
     effects = table[table["name"] == "coef"]
     sloped = table[table["name"] == "discrimination_coef"]
     spread = table[table["name"].isin(_VARIATION) & (table.index != "scale_coef[Intercept]") & (table["se"] > 0)]

@@ -40,21 +40,25 @@ def fit_model(
 
 
 def _fitted(model: Model, estimate: Estimate) -> Fitted:
-    sizes, method = Sizes(len(model.persons), len(model.rows), int(model.data.observed.sum())), estimate.method
-    priors, design = model.describe_priors() if method == "nuts" else {}, model.design
+    sizes = Sizes(len(model.persons), len(model.rows), int(model.data.observed.sum()))
+    method = estimate.method
+    priors = model.describe_priors() if method == "nuts" else {}
+    design = model.design
     return Fitted(model.specification, estimate, model.options, design, design.group_levels, sizes, priors, model.notes)
 
 
 def with_options(fit: Fitted, **changed: Any) -> Fitted:
     """The same rows fitted again by the same method, with other options for the model. It is kept with the fit."""
-    kept, key = _refits(fit), tuple(changed.items())
+    kept = _refits(fit)
+    key = tuple(changed.items())
     if key not in kept:
         kept[key] = fit_model(rebuilt(fit, **changed), fit.method, robust=fit.estimate.robust)
     return kept[key]
 
 
 def rebuilt(fit: Fitted, **changed: Any) -> Model:
-    options, bayesian = replace(fit.options, **changed), fit.method == "nuts"
+    options = replace(fit.options, **changed)
+    bayesian = fit.method == "nuts"
     if not fit.subscales:
         return build_model(fit.design, options, bayesian=bayesian)
     parts = {name: (part.design, replace(part.options, **changed)) for name, part in fit.subscales.items()}

@@ -13,7 +13,8 @@ _ROBUST = ["robust_se", "robust_lower", "robust_upper", "robust_p"]
 
 
 def summary_table(fit: Fitted, name: str | None, confidence: float) -> pd.DataFrame:
-    table, diagnostics = entries_at(fit, confidence), diagnose(fit)
+    table = entries_at(fit, confidence)
+    diagnostics = diagnose(fit)
     if name is None:
         table = table[table["name"] != "group_effect"]
     else:

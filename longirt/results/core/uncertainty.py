@@ -68,7 +68,8 @@ def interval(
         if estimate.clustering is not None:
             lower, upper = (_stretched(limit, centre, ratio, values, bounded) for limit in (lower, upper))
         if estimate.tail_scale is not None:
-            lower, upper = np.minimum(lower, centre), np.maximum(upper, centre)
+            lower = np.minimum(lower, centre)
+            upper = np.maximum(upper, centre)
         return Interval(centre, se, lower, upper, df, scale)
 
 
@@ -78,7 +79,8 @@ def one_sided_p(
     """For the claims that a quantity is below `null`, and above it: the tail at which `found` would just reach it."""
     with np.errstate(invalid="ignore", divide="ignore"):
         statistic = (found.estimate - null) / found.scale
-        less, greater = stdtr(found.df, statistic), stdtr(found.df, -statistic)
+        less = stdtr(found.df, statistic)
+        greater = stdtr(found.df, -statistic)
         if estimate.tail_scale is not None:
             return less, greater
         # The interval's quantiles were stretched by the clustered ratio, so the null is moved in by as much.

@@ -57,7 +57,8 @@ def other_settings(fit: Fitted, variable: str, at: Any) -> pd.DataFrame:
 
 def visits_to_average(fit: Fitted, variable: str, at: Any) -> dict[str, Any]:
     """`at` with time first: the times that it gives, or else the planned visits after baseline."""
-    study, time = fit.recipe.study, fit.recipe.require("time")
+    study = fit.recipe.study
+    time = fit.recipe.require("time")
     if variable == time:
         raise LongirtError(f"average=True averages over {time!r}, so that cannot be compared too. Use pool= for it.")
     given = {} if at is None else at
@@ -75,7 +76,8 @@ def visits_to_average(fit: Fitted, variable: str, at: Any) -> dict[str, Any]:
 
 def pools_periods(fit: Fitted, variable: str, at: Any) -> bool:
     """Whether persons change arms, with no term for the arm at each time, and the user has chosen no time."""
-    recipe, study = fit.recipe, fit.recipe.study
+    recipe = fit.recipe
+    study = fit.recipe.study
     clocks = {study.time, *study.timed}
     if variable != study.arm or not study.crossover or not recipe.models_time or clocks & set(at or ()):
         return False

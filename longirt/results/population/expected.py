@@ -33,13 +33,15 @@ ByDraw = Callable[[Parameters], np.ndarray]
 
 # Nodes along the axis and for the person's scale. The last pair is exact for all practical purposes.
 _RULES = ((16, 3), (32, 3), (32, 5), (48, 7), (64, 11), (96, 15), (160, 23), (384, 35))
-_SHARE_OF_SE, _NEGLIGIBLE = 0.02, 1e-4  # how far a draw may be off
+_SHARE_OF_SE = 0.02  # how far a draw may be off
+_NEGLIGIBLE = 1e-4  # and in points, where the SE is zero
 _MAX_ERROR = 0.05  # before it is taken out
 _REACH = 4.0  # SDs that a table spans
 _UNBOUNDED_REACH = 7.0  # a count's mean comes largely from the upper tail
 _CHUNK = 2**19  # numbers held at once
 # How wide a stratum may be: on the axis, in SDs of what smooths the curves, and in what a table holds fixed.
-_AXIS_WIDTH, _HELD_WIDTH = 0.2, 0.06
+_AXIS_WIDTH = 0.2
+_HELD_WIDTH = 0.06
 
 
 class _Strata(NamedTuple):
@@ -63,11 +65,13 @@ def expectation(
     [draw, grid row, item, category] of "categories". `typical` sets person and site effects to their medians.
     `shift` [grid row, person] is added to the trait that users see.
     """
-    structure, values = fit.structure, answer_values(fit, of)
+    structure = fit.structure
+    values = answer_values(fit, of)
     row, shift = np.broadcast_arrays(persons.row, shift)
     shares = persons._replace(row=row).shares
     if values is None:
-        traits, (origin, unit) = _mean_trait(structure, persons.data, row, shift, shares), trait_scale(fit, of)
+        traits = _mean_trait(structure, persons.data, row, shift, shares)
+        origin, unit = trait_scale(fit, of)
         return lambda draws: origin + unit * traits(draws)
     strata = _stratified(structure, fit.estimate.point.take(None), persons.data, row, shift, shares, typical)
     table_of = np.unique(strata.held.round(9), axis=0, return_inverse=True)[1]
@@ -104,7 +108,8 @@ def _cheapest_rule(fit: Fitted, means: Callable[[Parameters, int, int], np.ndarr
 def _mean_trait(structure: Structure, data: Data, row: np.ndarray, shift: np.ndarray, shares: np.ndarray) -> ByDraw:
     """The trait is linear, so the mean row stands for all."""
     fixed, item_design = (np.array([shares @ part[rows] for rows in row]) for part in (data.fixed, data.item_design))
-    mean_row, moved = data._replace(item_design=item_design), shift @ shares
+    mean_row = data._replace(item_design=item_design)
+    moved = shift @ shares
 
     def traits(draws: Parameters) -> np.ndarray:
         trait = draws.coef @ fixed.T
@@ -151,7 +156,8 @@ def _stratified(
     # A row and its shift as one complex number: each distinct pair is a profile.
     profiles, profile_of = np.unique((row + 1j * shift)[:, shares > 0], return_inverse=True)
     weight = np.bincount(profile_of.ravel(), np.tile(shares[shares > 0], len(row)))
-    rows, cell_of = profiles.real.astype(int), np.zeros(len(held), int)
+    rows = profiles.real.astype(int)
+    cell_of = np.zeros(len(held), int)
     cell_of[row] = np.arange(len(row))[:, None]
     fixed = np.column_stack([data.fixed[rows], profiles.imag, data.item_design[rows, :on_axis]])
     each = _Strata(cell_of[rows], weight, fixed, fixed[:, None][:, :0], random[rows, None], held[rows])
@@ -184,7 +190,8 @@ def _held_parts(draws: Parameters, held: np.ndarray) -> list[np.ndarray]:
 
 
 def _merged(members: _Strata) -> tuple[np.ndarray, ...]:
-    weight, random = members.weight, members.random_root[:, 0]
+    weight = members.weight
+    random = members.random_root[:, 0]
     fixed = mean_and_root(members.fixed, weight, members.fixed.shape[1])
     random_root = np.vstack(mean_and_root(random, weight, random.shape[1]))
     return members.cell[0], weight.sum(), *fixed, random_root, np.average(members.held, 0, weight)
@@ -211,7 +218,8 @@ def _given_visit_scale(
     n_nodes, n_scales = rule
     mean, variance = _on_axis(structure, draws, strata, typical, scale)
     reach = (_UNBOUNDED_REACH if structure.family.has_numbers else _REACH) * np.sqrt(variance) + 0.3
-    low, high = (mean - reach).min((1, 2), keepdims=True), (mean + reach).max((1, 2), keepdims=True)
+    low = (mean - reach).min((1, 2), keepdims=True)
+    high = (mean + reach).max((1, 2), keepdims=True)
     step = (high - low) / (n_nodes - 1)
     chances = _table(structure, draws, strata.held[0], (low + step * np.arange(n_nodes))[:, 0], n_scales)
     heights = bump_heights(values.swapaxes(1, 2) @ chances)

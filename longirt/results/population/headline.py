@@ -31,7 +31,8 @@ def headline(fit: Fitted) -> Headline | None:
 
 
 def _between_arms(fit: Fitted) -> Headline | None:
-    recipe, arm = fit.recipe, fit.recipe.require("arm")
+    recipe = fit.recipe
+    arm = fit.recipe.require("arm")
     is_refitted = recipe.has_items and fit.options.heterogeneity and arm not in fit.options.uneven_groups(recipe)
     is_modelled = arm in recipe.variables or any(arm in made.sources for made in recipe.study.products.values())
     if is_refitted or not is_modelled or len(recipe.study.arms) > _MOST_ARMS:
@@ -46,7 +47,8 @@ def _between_arms(fit: Fitted) -> Headline | None:
 def _over_time(fit: Fitted) -> Headline | None:
     if not (end := _end(fit)):
         return None
-    ((time, last),), start = end.items(), fit.recipe.require("baseline")
+    ((time, last),) = end.items()
+    start = fit.recipe.require("baseline")
     table = any_contrast(fit, time, levels=[start, last])
     label = f"from {time} = {_label(start)} to {_label(last)}"
     return Headline("Change in the expected score, in points", table.set_axis([label] * len(table)))

@@ -43,7 +43,8 @@ def item_parameters(fit: Fitted, *, confidence: float = CONFIDENCE) -> pd.DataFr
 
 
 def _difficulties(fit: Fitted, confidence: float) -> pd.DataFrame:
-    items, known = list(fit.recipe.items), entries_at(fit, confidence)
+    items = list(fit.recipe.items)
+    known = entries_at(fit, confidence)
 
     def difficulties(draws: Parameters) -> np.ndarray:
         found = fit.quantities(draws)

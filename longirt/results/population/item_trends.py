@@ -27,13 +27,15 @@ def item_trends(fit: Fitted) -> pd.DataFrame:
     terms = list(dict.fromkeys([*fit.recipe.fixed_names, *fit.recipe.item_terms]))
     found = fit.interval(lambda draws: _logit_terms(fit, draws, terms))
     labels = {"index": list(fit.recipe.items), "columns": [*terms, "discrimination"]}
-    estimate, se = pd.DataFrame(found.estimate, **labels), pd.DataFrame(found.se, **labels)
+    estimate = pd.DataFrame(found.estimate, **labels)
+    se = pd.DataFrame(found.se, **labels)
     if fit.structure.effects_on_offset:  # `summary` widens these where persons have habits on items
         own = entries(fit).query("name == 'item_coef'")
         se.update(own["se"].set_axis(pd.MultiIndex.from_tuples(own["key"])).unstack())
     mean = entries(mixed_model(fit, "mean")).query("name == 'coef'")
     mean.index = pd.Index([term for (term,) in mean["key"]])
-    estimate.loc["mean score"], se.loc["mean score"] = mean["estimate"], mean["se"]
+    estimate.loc["mean score"] = mean["estimate"]
+    se.loc["mean score"] = mean["se"]
     columns = {f"{name}{end}": part[name] for name in estimate for end, part in (("", estimate), ("_se", se))}
     units = [_UNITS[kind] for kind in fit.outcome.item_coding().types or [""] * len(fit.recipe.items)]
     return pd.DataFrame(columns).assign(unit=[*units, "points"]).rename_axis("item")

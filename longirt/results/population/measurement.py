@@ -71,7 +71,8 @@ def reliability(fit: Fitted) -> pd.DataFrame:
             "This score model cannot tell a person's level from the residual, so it has no reliability. Fit an item "
             "model, or repeated scores with a term such as (1 | id)."
         )
-    parameters, seen = central(fit), occasions(fit)
+    parameters = central(fit)
+    seen = occasions(fit)
     alone = seen.data._replace(person=np.arange(len(seen.rows)))
     parts = np.full((len(seen.rows), 5), np.nan)
     for visits in follow(fit.structure, parameters, alone, alone.person):
@@ -80,7 +81,8 @@ def reliability(fit: Fitted) -> pd.DataFrame:
         parts[visits.rows] = np.column_stack([*trait[:2], *_true_total(fit, parameters, data, visits)])
 
     def shares(rows: np.ndarray) -> tuple[float, ...]:
-        between, (_, unknown, _, within, error) = parts[rows].var(0), parts[rows].mean(0)
+        between = parts[rows].var(0)
+        _, unknown, _, within, error = parts[rows].mean(0)
         by_model = 1 - unknown / (between[0] + unknown), 1 - error / (between[2] + within + error)
         return int(rows.sum()), *by_model, *_classical(fit, seen.rows[rows])
 
@@ -121,7 +123,8 @@ def score_table(fit: Fitted, *, confidence: float = CONFIDENCE) -> pd.DataFrame:
 
 def chances_after(fit: Fitted, parameters: Parameters, data: Data, visits: Visits) -> tuple[Predictor, Any, Any]:
     """The visits' nodes that matter, their weights, and probabilities [row, item, category, node] there."""
-    at, weight = visits.at, visits.weight
+    at = visits.at
+    weight = visits.weight
     if isinstance(visits.forecast, Mixture):  # a grid's far nodes weigh nothing, unlike sampled points
         kept = np.argsort(-weight, axis=1)[:, : LANES * math.ceil(weight.shape[1] / 2 / LANES)]
         at, weight = jax.tree.map(lambda values: np.take_along_axis(values, kept, 1), (at, weight))
@@ -168,7 +171,8 @@ def _curves(fit: Fitted, trait: np.ndarray) -> np.ndarray:
 
 def _population(fit: Fitted, result: str) -> tuple[Parameters, Data, Predictor, np.ndarray]:
     fit.outcome.item_coding(f"items, so it has no {result}")
-    parameters, rows = central(fit), in_proportion(fit.design.used, fit.design.weights)
+    parameters = central(fit)
+    rows = in_proportion(fit.design.used, fit.design.weights)
     return parameters, *population_nodes(fit, parameters, fit.specification.data(rows))
 
 

@@ -38,7 +38,8 @@ from longirt.wording import listed
 Columns = dict[str, np.ndarray]  # each [row, ...]
 
 _BLOCK = 2**20  # draws times predictions that are summarised at once
-_WORK, _MIN_DRAWS = 5_000_000, 400  # a long table of predictions uses fewer draws
+_WORK = 5_000_000  # draws times predictions: a long table uses fewer draws
+_MIN_DRAWS = 400
 
 
 def predict(
@@ -107,7 +108,8 @@ def _arms_by_visits(fit: Fitted) -> pd.DataFrame:
 
 
 def _averaged(fit: Fitted, persons: Population, of: str, confidence: float, *, typical: bool = False) -> Columns:
-    values, n_rows = answer_values(fit, of), len(persons.row)
+    values = answer_values(fit, of)
+    n_rows = len(persons.row)
     kept = fit.some_draws(2 * max(_MIN_DRAWS // 2, flatten(fit.estimate.point).size, _WORK // n_rows // 2))
     stretch = None if fit.estimate.tail_scale is None else fit.estimate.tail_scale[kept]
     fit = replace(fit, estimate=replace(fit.estimate, draws=fit.estimate.draws.take(kept), tail_scale=stretch))
@@ -115,7 +117,8 @@ def _averaged(fit: Fitted, persons: Population, of: str, confidence: float, *, t
     parts = []
     for row in np.split(persons.row, range(step, n_rows, step)):
         means = expectation(fit, persons._replace(row=row), of, typical=typical)
-        drawn, at_point = means(fit.estimate.draws), means(fit.estimate.point.take(None))[0]
+        drawn = means(fit.estimate.draws)
+        at_point = means(fit.estimate.point.take(None))[0]
         parts.append(interval(fit.estimate, drawn, at_point, bounded=values is not None, confidence=confidence))
     return {name: np.concatenate([getattr(part, name) for part in parts]) for name in COLUMNS}
 
@@ -132,7 +135,9 @@ def _for_new(fit: Fitted, grid: pd.DataFrame, of: str, confidence: float) -> Col
 def _for_persons(fit: Fitted, frame: pd.DataFrame | None, of: str, confidence: float) -> pd.DataFrame:
     if frame is None or _has_responses(fit, frame):
         design = fit.design_for(frame)
-        frame, data, place = design.frame, fit.specification.data(design.rows), np.full(len(design.frame), -1)
+        frame = design.frame
+        data = fit.specification.data(design.rows)
+        place = np.full(len(design.frame), -1)
         place[design.position] = np.where(design.ever_answered[design.rows.person], np.arange(len(design.position)), -1)
     else:
         data, place = _beside_own_rows(fit, frame)
@@ -143,8 +148,11 @@ def _for_persons(fit: Fitted, frame: pd.DataFrame | None, of: str, confidence: f
 
 def _beside_own_rows(fit: Fitted, frame: pd.DataFrame) -> tuple[Data, np.ndarray]:
     """The fitted rows of the table's persons and then the table's own, and where each of those is to be read."""
-    recipe, rows, person = fit.recipe, fit.design.rows, _known_persons(fit, frame)
-    own, first = enrolled(fit), np.unique(rows.person, return_index=True)[1]
+    recipe = fit.recipe
+    rows = fit.design.rows
+    person = _known_persons(fit, frame)
+    own = enrolled(fit)
+    first = np.unique(rows.person, return_index=True)[1]
     wanted = dict.fromkeys([*recipe.variables, *(name for key in recipe.parsed.keys for name in key)])
     lasting = [name for name in wanted if name not in frame and not varies_within(own[name], rows.person).any()]
     frame = frame.assign(**{name: own[name].array[first[person]] for name in lasting})
@@ -180,7 +188,9 @@ def _given_responses(fit: Fitted, data: Data, of: str, level: int, confidence: f
     if not (fit.recipe.person_names or fit.recipe.groups or fit.recipe.periods or fit.structure.has_visit_term):
         # All uncertainty is the parameters', so it takes all of their draws.
         return _averaged(fit, Population(data, np.arange(len(data.person))[:, None], ()), of, confidence)
-    persons, values, shown_as = Persons(fit.structure, data), answer_values(fit, of), trait_scale(fit, of)
+    persons = Persons(fit.structure, data)
+    values = answer_values(fit, of)
+    shown_as = trait_scale(fit, of)
     if values is None:
         (trait,) = over_draws(fit, lambda draw: persons.latents(draw, level)[:1])
         return moment_columns(trait, confidence, *shown_as)
@@ -188,7 +198,8 @@ def _given_responses(fit: Fitted, data: Data, of: str, level: int, confidence: f
         return unbounded_expectations(fit, persons, values, of == "total", level, confidence)
     exists = fit.outcome.item_coding().exists[..., None] | fit.outcome.item_coding().is_number[:, None, None]
     least = values.min(1, where=exists, initial=np.inf)
-    span, summed = values.max(1, where=exists, initial=-np.inf) - least, of == "total"
+    span = values.max(1, where=exists, initial=-np.inf) - least
+    summed = of == "total"
     origin, unit = (least.sum(), span.sum()) if summed else (least, np.where(span > 0, span, 1.0))
     shares = (values - least[:, None]) / (unit if summed else unit[:, None])
     share, logit = over_draws(fit, lambda draw: expected_shares(persons, draw, shares, summed, level), cost=3)
@@ -202,9 +213,11 @@ def _given_responses(fit: Fitted, data: Data, of: str, level: int, confidence: f
 
 def _table(fit: Fitted, labels: pd.DataFrame, columns: Columns, place: np.ndarray, of: str) -> pd.DataFrame:
     """Row `place` of the columns for each row of `labels`, or NaN where that is -1."""
-    outputs, kept = pd.DataFrame(index=range(1)), np.zeros(1, int)
+    outputs = pd.DataFrame(index=range(1))
+    kept = np.zeros(1, int)
     if of == "items":
-        outputs, kept = pd.DataFrame({"item": fit.recipe.items}), np.arange(len(fit.recipe.items))
+        outputs = pd.DataFrame({"item": fit.recipe.items})
+        kept = np.arange(len(fit.recipe.items))
     elif of == "categories":
         coding = fit.outcome.item_coding()
         outputs = pd.DataFrame({"item": coding.items, "category": coding.labels}).explode("category").dropna()

@@ -61,7 +61,8 @@ def share(fit: Fitted, persons: Population, cut_off: CutOff, baseline: np.ndarra
     at_row = of_kind(fit, data, persons.shares, cut_off, typical)
 
     def shares(draws: Parameters) -> np.ndarray:
-        draws, nobody = canonical(with_sites_as_persons(draws)), np.zeros(len(draws.item))
+        draws = canonical(with_sites_as_persons(draws))
+        nobody = np.zeros(len(draws.item))
         is_own_baseline = (baseline == np.arange(len(visits))) & (len(cut_off.weights) > 1)
         return np.stack(
             [nobody if skip else at_row(draws, rows) for rows, skip in zip(visits, is_own_baseline, strict=True)], 1
@@ -101,16 +102,19 @@ def _continuity_bound(fit: Fitted, cut_off: CutOff) -> float:
             return cut_off.bound
         least, step = _lattice(fit.recipe.coding, fit.recipe.score)
     elif (fit.design.rows.score[fit.design.answered] % 1 == 0).all():
-        least, step = 0.0, 1.0
+        least = 0.0
+        step = 1.0
     else:
         return cut_off.bound
-    origin, step = least * sum(cut_off.weights), step * _common_step(np.array(cut_off.weights))
+    origin = least * sum(cut_off.weights)
+    step = step * _common_step(np.array(cut_off.weights))
     return origin + step * (np.ceil((cut_off.bound - origin) / step - _SLACK) - 0.5)
 
 
 def _of_normal(fit: Fitted, data: Data, person_shares: np.ndarray, cut_off: CutOff, typical: bool) -> ByRows:
     """A weighted sum of scores is normal."""
-    weights, bound = np.array(cut_off.weights), _continuity_bound(fit, cut_off)
+    weights = np.array(cut_off.weights)
+    bound = _continuity_bound(fit, cut_off)
     nodes, node_weights = roots_hermitenorm(_SCALE_NODES if fit.structure.visit_scale_varies and not typical else 1)
 
     def at_row(draws: Parameters, visits: np.ndarray) -> np.ndarray:

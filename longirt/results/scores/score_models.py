@@ -55,7 +55,7 @@ def protocol_mmrm(fit: Fitted, variable: str) -> Fitted:
     fitted, it falls back on compound symmetry with errors clustered by person, and its estimate is `robust`.
     """
     recipe = fit.recipe
-    study = fit.recipe.study
+    study = recipe.study
     if variable == (time := repeated_time(fit)):
         raise LongirtError("It compares groups at each visit, not visits.")
     frame, totals, person = _by_planned_visit(fit)
@@ -99,7 +99,7 @@ def _by_planned_visit(fit: Fitted) -> tuple[pd.DataFrame, np.ndarray, np.ndarray
     """One scored row for each person and planned visit, with its total and its person."""
     recipe = fit.recipe
     frame = enrolled(fit)
-    totals = _totals(fit, fit.recipe.score)
+    totals = _totals(fit, recipe.score)
     time = repeated_time(fit)
     rows = _at_visits(fit, np.isfinite(totals), recipe.require("visits"))
     frame = frame.assign(**{time: recipe.study.planned(frame[time]).array})
