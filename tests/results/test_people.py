@@ -44,7 +44,7 @@ def test_a_posteriors_traits_are_the_mean_over_its_draws():
     np.testing.assert_allclose(fit.traits(trial().iloc[rows])["estimate"], np.mean(means, axis=0), atol=0.005)
 
 
-@pytest.mark.parametrize(("widening", "n_passes"), [(0.02, 2), (1.0, 2 + 128)])
+@pytest.mark.parametrize(("widening", "n_passes"), [(0.02, 2), (1.0, 1 + 128)])
 def test_a_large_study_takes_one_draw_only_if_that_changes_no_error(widening, n_passes, monkeypatch):
     """Draws that lie a fiftieth as far from the maximum stand for 2,500 times the persons."""
     fit, passes = fitted("score"), []
