@@ -51,6 +51,10 @@ class Stretch(NamedTuple):
         return free * xp.exp(logs), logs.sum() + xp.log1p(self.leverage * self.size @ free)
 
 
+def has_long_series(model: Model) -> bool:
+    return len(model.rows) >= _LONG_SERIES * len(model.persons)
+
+
 def stretch_at(model: Model, free: np.ndarray, root: np.ndarray) -> Stretch | None:
     """For a posterior with its mode at `free` and the covariance `root @ root.T`.
 
@@ -72,7 +76,7 @@ def stretch_at(model: Model, free: np.ndarray, root: np.ndarray) -> Stretch | No
         return None
     is_coef = np.isin(np.arange(len(free)), layout.source[: layout.shapes.coef[0], 0])
     power = 1.0 * slopes - (is_coef & is_real)
-    is_long = len(model.rows) >= _LONG_SERIES * len(model.persons)
+    is_long = has_long_series(model)
     is_visit, is_person, is_site = (names == name for name in ("visit_sd", "person_factor", "group_factor"))
 
     def normalised(weight: np.ndarray) -> np.ndarray:
