@@ -1,9 +1,10 @@
 """longirt beside its peers, as whole processes, one after the other. Run nothing else meanwhile.
 
-    python tests/benchmarks/run.py [WORK ...] [--seed 3] [--rscript PATH]
+    python tests/benchmarks/run.py [WORK ...] [--seed 3] [--rscript PATH] [--release FOLDER]
 
 It needs ../shared for the simulated workloads, the public data and the peers' scripts, and R with mirt, lme4, ordinal
-and jsonlite for the rows that compare with those.
+and jsonlite for the rows that compare with those. With `--release`, each fit is also run on the source of an earlier
+release in that folder.
 """
 
 import argparse
@@ -20,6 +21,7 @@ HERE = Path(__file__).resolve().parent
 SHARED = HERE.parents[2] / "shared"
 TRIAL, REGISTRY = (f"q1:q{items} ~ time * arm + (1 + time | id)" for items in (9, 20))
 HABITS = f"{TRIAL} + (1 | id:item)"
+OPEN_PLAY = "promis_1:promis_8 ~ wave + (1 + wave | id)"
 TWO_CHAINS = {"chains": 2, "draws": 1000}
 STATSMODELS = """import sys, pandas, statsmodels.formula.api as smf
 data = pandas.read_csv(sys.argv[1])
@@ -41,10 +43,10 @@ SMALL = {
 }
 
 
-def timed(label, *command, cache_folder="off"):
+def timed(label, *command, cache_folder="off", source=HERE.parents[1]):
     """Run a process that prints JSON, and print a row for it."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
-    environment["LONGIRT_CACHE"] = cache_folder
+    environment |= {"LONGIRT_CACHE": cache_folder, "PYTHONPATH": str(source)}
     start = time.time()
     process = subprocess.Popen(
         list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
@@ -68,7 +70,8 @@ def ratio(label, value):
 
 
 class Benchmark:
-    def __init__(self, folder, seed, rscript):
+    def __init__(self, folder, seed, rscript, release):
+        self.release = release
         self.folder, self.seed, self.rscript = Path(folder), seed, rscript
         self.workload, self.trial_fit = cache(self._workload), cache(self._trial_fit)
 
@@ -85,6 +88,9 @@ class Benchmark:
             record = timed(f"longirt {label}", *job, *paths, cache_folder=cache_folder)
             if twice:
                 record["second"] = timed("  second process", *job, paths[0], cache_folder=cache_folder)
+        if self.release:
+            earlier = timed("  the earlier release", *job, *paths, source=self.release)
+            ratio("time over the earlier release's", record["seconds"] / earlier["seconds"])
         return record
 
     def plain(self, model, name):
@@ -149,7 +155,7 @@ class Benchmark:
     def others(self):
         cases = {
             "ndss": ("q1:q10 ~ time + (1 + time | id)", {"model": "liu-hedeker"}, self.workload("ndss")),
-            "Open Play": ("promis_1:promis_8 ~ wave + (1 + wave | id)", {}, SHARED / "data/openplay_promis.csv"),
+            "Open Play": (OPEN_PLAY, {}, SHARED / "data/openplay_promis.csv"),
         }
         for method in ("nuts", "ml"):
             trial = self.trial_fit(method)
@@ -161,10 +167,20 @@ class Benchmark:
                 )
 
     def irem(self):
-        for name, items in (("pisa", 10), ("irem", 30)):
-            plain, options = self.plain("irem", name), TWO_CHAINS | {"model": "irem", "priors": "paper"}
-            ours = self.ours(f"{name} 2 x 1,000", f"q1:q{items} ~ 1", options, self.workload(name))
-            ratio("ESS a second over plain NumPyro's", ours["rate"] / plain["rate"])
+        self._one_visit_irem("irem", 30)
+
+    def pisa(self):
+        self._one_visit_irem("pisa", 10)
+
+    def _one_visit_irem(self, name, items):
+        plain, options = self.plain("irem", name), {"model": "irem", "priors": "paper"}
+        ours = self.ours(f"{name}, defaults", f"q1:q{items} ~ 1", options, self.workload(name))
+        ratio("ESS a second over plain NumPyro's", ours["rate"] / plain["rate"])
+
+    def repeated_irem(self):
+        self.ours(
+            "Open Play irem ml", OPEN_PLAY, {"model": "irem", "method": "ml"}, SHARED / "data/openplay_promis.csv"
+        )
 
     def nominal(self):
         mirt = self.r_peer("nominal", "nominal")
@@ -210,7 +226,7 @@ class Benchmark:
 
 WORK = [
     *("trial", "rerun", "heterogeneity", "habits", "diary", "subscales", "others", "irem", "nominal", "registry"),
-    *("scores", "small", "registry_nuts"),
+    *("pisa", "repeated_irem", "scores", "small", "registry_nuts"),
 ]
 
 if __name__ == "__main__":
@@ -218,8 +234,9 @@ if __name__ == "__main__":
     parser.add_argument("work", nargs="*", default=WORK, help=f"any of {', '.join(WORK)}")
     parser.add_argument("--seed", type=int, default=3, help="of the workloads; the code was tuned on 2")
     parser.add_argument("--rscript", default="Rscript")
+    parser.add_argument("--release", type=Path, help="a folder with an earlier release's source")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        benchmark = Benchmark(scratch, arguments.seed, arguments.rscript)
+        benchmark = Benchmark(scratch, arguments.seed, arguments.rscript, arguments.release)
         for work in arguments.work:
             getattr(benchmark, work)()
