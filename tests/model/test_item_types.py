@@ -115,9 +115,9 @@ def test_the_likelihood_is_that_of_the_reported_equations():
 
 
 def test_the_curvature_is_the_gradients_slope():
-    from longirt.checks.estimated import free_directions
     from longirt.integration.posterior.likelihood import by_person_route
     from longirt.model.parameters import flatten, unflatten
+    from longirt.results.core.directions import free_directions
     from longirt.results.core.refit import rebuilt
 
     model, point = rebuilt(fitted()), fitted().estimate.point

@@ -50,6 +50,16 @@ class Cumulative(Family):
     def log_prob(self, response: Array, trait: Array, offset: Array, log_scale: Array | None, item: Array) -> Array:
         return interval_log_prob(response, item[0] * trait + offset, item[1:])
 
+    def expectation(self, slot: Array, trait: Array, offset: Array, log_scale: Array | None, item: Array) -> Array:
+        """The product in `interval_log_prob`. Without the logarithm it takes a third of the time."""
+        above, below, widths = _distances(slot, item[0] * trait + offset, item[1:])
+        return pick(-jnp.expm1(-widths), slot) / ((1 + jnp.exp(-above)) * (1 + jnp.exp(-below)))
+
+    def quantile(self, uniform: Array, trait: Array, offset: Array, log_scale: Array | None, item: Array) -> Array:
+        """The number of thresholds that the logistic variable passes."""
+        noise = jnp.clip(jnp.log(uniform / (1 - uniform)), -FAR / 2, FAR / 2)
+        return sum((cut < item[0] * trait + offset + noise for cut in item[1:]), jnp.zeros((), int))
+
     def narrowed(self, response: Array, width: int) -> Narrowed | None:
         return own_interval(response, width)
 
@@ -77,13 +87,18 @@ def interval_log_prob(category: Array, location: Array, cuts: Array, sharpness: 
 
     sigmoid(x) - sigmoid(y) = sigmoid(x) * sigmoid(-y) * (1 - exp(y - x)).
     """
-    edges = jnp.pad(cuts, 1, constant_values=(-_BEYOND, _BEYOND))
-    above, below = location - pick(edges[:-1], category), pick(edges[1:], category) - location
-    widths = jnp.maximum(jnp.diff(edges), _NO_GAP)
+    above, below, widths = _distances(category, location, cuts)
     if sharpness is None:
         return log_sigmoids(above, below) + pick(jnp.log(-jnp.expm1(-widths)), category)
     inside = jnp.log(-jnp.expm1(-sharpness * pick(widths, category))) if len(cuts) > 1 else 0.0
     return log_sigmoids(sharpness * above, sharpness * below) + inside
+
+
+def _distances(category: Array, location: Array, cuts: Array) -> tuple[Array, Array, Array]:
+    """How far `location` lies above the category's lower cut and below its upper one, and every category's width."""
+    edges = jnp.pad(cuts, 1, constant_values=(-_BEYOND, _BEYOND))
+    widths = jnp.maximum(jnp.diff(edges), _NO_GAP)
+    return location - pick(edges[:-1], category), pick(edges[1:], category) - location, widths
 
 
 def own_interval(category: Array, width: int) -> Narrowed | None:
