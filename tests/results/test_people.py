@@ -7,6 +7,7 @@ from scipy.special import expit, softmax
 
 import longirt
 from longirt import LongirtError
+from longirt.integration.moments import mixture
 from longirt.integration.posterior.persons import Persons
 from longirt.results.persons import over_draws
 from longirt.results.persons.ids import with_row_ids
@@ -56,6 +57,27 @@ def test_a_large_study_takes_one_draw_only_if_that_changes_no_error(widening, n_
     monkeypatch.setattr(Persons, "latents", lambda *arguments: passes.append(1) or latents(*arguments))
     pd.testing.assert_frame_equal(fit.traits(), expected, rtol=1e-3, atol=1e-3)
     assert len(passes) == n_passes
+
+
+def test_few_persons_with_many_answers_get_enough_draws(monkeypatch):
+    """Their errors are mostly the parameters', which the usual four draws for so much data would misjudge."""
+    data = longirt.simulate("y ~ week + (1 | id)", longirt.schedule(12, range(60)), model="score", person_sd=1.0)
+    fit = longirt.fit("y ~ week + (1 | id)", data, model="score", method="ml")
+    persons = Persons(fit.structure, fit.specification.data(fit.design.rows))
+
+    def level(draw):
+        """The trait less the population's mean, whose error is nearly all that mean's."""
+        trait = persons.latents(draw, 1).trait
+        return [trait._replace(mean=trait.mean - draw.coef[0])]
+
+    exact = mixture([level(fit.estimate.draws.take(n))[0] for n in range(400)])
+    monkeypatch.setattr(over_draws, "_WORK", 0)
+    passes = []
+    (found,) = over_draws.over_draws(fit, lambda draw: passes.append(1) or level(draw))
+    assert len(passes) > 32
+    np.testing.assert_allclose(
+        np.sqrt(found.variance), np.sqrt(exact.variance), rtol=0.35
+    )  # twice the error of 16 pairs
 
 
 def test_sleepstudy_matches_lme4(shared):

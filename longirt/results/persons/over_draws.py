@@ -13,6 +13,8 @@ from longirt.results.core.uncertainty import CONFIDENCE, tails
 _WORK = 300_000  # responses times parameter draws; the more data, the less the parameters' uncertainty matters
 _MIN_DRAWS = 4
 _MAX_DRAWS = 128
+_NOTABLE = 0.07  # the parameters' mean share in the posterior variances; few persons with many answers each reach it
+_DRAWS_IF_NOTABLE = 32
 _LARGE = 500_000  # responses; from here one draw is tried first
 _NEGLIGIBLE = 0.02  # of every posterior variance: if that draw adds no more, others would not change an SE by much
 _SCALE_COST = 8  # persons' scales are one more dimension to integrate
@@ -44,6 +46,12 @@ def over_draws(fit: Fitted, given: Callable[[Parameters], Sequence[Any]], cost: 
     affordable = np.clip(_WORK / cost / fit.sizes.responses, _MIN_DRAWS, min(_MAX_DRAWS, fit.n_draws))
     chosen = fit.some_draws(2 ** int(np.log2(affordable)))
     found = mixed(chosen)
+    if (
+        len(chosen) < _DRAWS_IF_NOTABLE <= fit.n_draws
+        and max(map(_parameters_share, centre, found, strict=True)) > _NOTABLE
+    ):
+        chosen = fit.some_draws(_DRAWS_IF_NOTABLE)
+        found = mixed(chosen)
     if fit.estimate.loglik is not None:  # as other software does, centre on the value at the maximum
         return _each(lambda part, at: part._replace(mean=at.mean), found, centre)
     # The chosen draws are off centre by a known amount, and taking it out leaves little Monte Carlo error.
@@ -54,6 +62,12 @@ def over_draws(fit: Fitted, given: Callable[[Parameters], Sequence[Any]], cost: 
 def _each(function: Callable[..., Moments], *results: Sequence[Any]) -> list[Any]:
     """Applied to the results' parts in turn. A part that is None stays so."""
     return [None if parts[0] is None else function(*parts) for parts in zip(*results, strict=True)]
+
+
+def _parameters_share(centre: Moments | None, found: Moments) -> float:
+    if centre is None or not (varies := found.variance > 0).any():
+        return 0.0
+    return float(np.mean(1 - centre.variance[varies] / found.variance[varies]))
 
 
 def _is_near(centre: Moments, moved: Moments) -> bool:
