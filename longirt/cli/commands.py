@@ -167,6 +167,7 @@ def tipping_point(
     points: Annotated[Texts, typer.Option(help="Added to leavers' totals, such as 0,2,4. By default a range.")] = None,
     shifted: Annotated[str, typer.Option(help="Whose leavers: level, reference, both, or each for a grid.")] = "level",
     reference: Reference = None,
+    margin: Margin = None,
     confidence: Confidence = 0.95,
     out: Table = None,
     plot: Annotated[Path | None, typer.Option(help="The grid over both arms: .png, .pdf or .svg.")] = None,
@@ -177,7 +178,8 @@ def tipping_point(
     fitted = longirt.load(saved)
     drawn = plotted_trait(fitted, trait, plot)
     at = at and at.removeprefix(f"{fitted.recipe.time}=")
-    options = {"points": values.numbers(points, "--points"), "reference": reference, "confidence": confidence}
+    options = {"points": values.numbers(points, "--points"), "reference": reference}
+    options |= {"margin": margin, "confidence": confidence}
     table = fitted.tipping_point(at, shifted=shifted, **options)
     hand_over(fitted, table, "Differences in points, by the points added to leavers' totals", confidence, out)
     write_plot(lambda: fitted.plot.tipping_point(at, **options, **drawn), plot)

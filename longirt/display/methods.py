@@ -72,11 +72,13 @@ def _estimation(fit: Fitted) -> str:
     unit = fit.recipe.cluster or "person"
     if fit.method == "nuts":
         statistics = estimate.statistics
+        has_tree = statistics["tree_depth"].max() > 1
+        transition = "NumPyro's No-U-Turn transition" if has_tree else "trajectories of jittered length"
         return (
-            "The posterior was sampled by Hamiltonian Monte Carlo, with NumPyro's No-U-Turn transition "
+            f"The posterior was sampled by Hamiltonian Monte Carlo, with {transition} "
             f"({counted(estimate.n_chains, 'chain')} of {fit.n_draws // estimate.n_chains:,} draws, with a mean of "
-            f"{statistics['n_steps'].mean():.1f} steps and a tree depth of at most {statistics['tree_depth'].max():.0f}"
-            "), under the priors listed above. Estimates are posterior means with equal-tailed intervals."
+            f"{statistics['n_steps'].mean():.1f} steps), under the priors listed above. Estimates are posterior means "
+            "with equal-tailed intervals."
         )
     integration = "in closed form" if fit.structure.family.is_normal else "numerically"
     return (

@@ -24,7 +24,7 @@ from longirt.results.core.uncertainty import CONFIDENCE
 GRID = 4.5, 4.3  # inches
 FOREST_WIDTH = 8.0
 _MOST_NUMBERED = 11  # shifts along a side of a grid whose cells show their estimates
-_VERDICTS = {"below zero": "#9ccbe6", "holds zero": "#f2f2f2", "above zero": "#f2c09a"}
+_VERDICTS = {"below": "#9ccbe6", "holds": "#f2f2f2", "above": "#f2c09a"}
 _COUNTS_BELOW = 40  # points
 _LINE = 12  # points
 
@@ -139,23 +139,27 @@ def tipping_point(
     *,
     points: Any = None,
     reference: Any = None,
+    margin: float | None = None,
     confidence: float = CONFIDENCE,
     ax: Any = None,
 ) -> np.ndarray:
     """A panel for each arm: its contrast for each pair of shifts in its own and in the reference's leavers.
 
-    The colour says on which side of zero the interval lies. It takes the arguments of `fit.tipping_point`.
+    The colour says on which side of zero, or of the `margin`, the interval lies. It takes the arguments of
+    `fit.tipping_point`.
     """
-    table = tipping.tipping_point(fit, at, points=points, shifted="each", reference=reference, confidence=confidence)
+    options: dict[str, Any] = {"points": points, "reference": reference, "margin": margin, "confidence": confidence}
+    table = tipping.tipping_point(fit, at, shifted="each", **options)
     arms = table.groupby("level", sort=False, observed=True)
     panels = style.panels(ax, arms.ngroups, GRID)
     for panel, (_, rows) in zip(panels, arms, strict=True):
-        draw_grid(rows, confidence, panel)
+        draw_grid(rows, confidence, panel, margin)
     return panels
 
 
-def draw_grid(rows: pd.DataFrame, confidence: float, ax: Axes) -> Axes:
-    rows = rows.assign(verdict=1 - (rows["upper"] < 0) * 1 + (rows["lower"] > 0))
+def draw_grid(rows: pd.DataFrame, confidence: float, ax: Axes, margin: float | None = None) -> Axes:
+    line = margin or 0.0
+    rows = rows.assign(verdict=1 - (rows["upper"] < line) * 1 + (rows["lower"] > line))
     cells = rows.drop_duplicates(["reference_points", "points"]).set_index(["reference_points", "points"])
     estimates, verdicts = (cells[name].unstack() for name in ("estimate", "verdict"))
     if len(estimates) < 2:
@@ -173,7 +177,8 @@ def draw_grid(rows: pd.DataFrame, confidence: float, ax: Axes) -> Axes:
     for axis, arm in ((ax.xaxis, level), (ax.yaxis, reference)):
         axis.set_ticks(ticks, [label(float(shift)) for shift in estimates.index[ticks]], fontsize=8.5)
         axis.set_label_text(f"points added to leavers of {arm}")
-    shown = [Patch(facecolor=colour, edgecolor=GREY, label=text) for text, colour in _VERDICTS.items()]
+    named = f"{line:g}" if line else "zero"
+    shown = [Patch(facecolor=colour, edgecolor=GREY, label=f"{text} {named}") for text, colour in _VERDICTS.items()]
     look: dict[str, Any] = {"fontsize": 8.5, "title_fontsize": 8.5, "borderpad": 0, "columnspacing": 1, "ncols": 3}
     title = f"{level} − {reference}, {literal(rows.columns[0], 16)} = {literal(rows.iloc[0, 0], 20)}"
     ax.legend(

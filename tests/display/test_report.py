@@ -136,7 +136,7 @@ def test_a_posterior_is_reported_with_its_priors_and_convergence(page):
     text = page(fit).text
     assert all(prior in text for prior in fit.priors.values())
     assert f"R-hat {fit.diagnostics.rhat:.3f}" in text
-    assert "No-U-Turn" in text
+    assert "Hamiltonian Monte Carlo, with trajectories" in text
 
 
 def test_a_failure_to_converge_comes_before_the_answer(page):

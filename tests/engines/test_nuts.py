@@ -12,6 +12,7 @@ from numpyro.infer import Predictive
 import longirt
 from longirt.engines.optimize.mode import posterior_mode
 from longirt.engines.sample.joint_target import joint_target
+from longirt.engines.sample.nuts import Sampler
 from longirt.integration.posterior.likelihood import marginal_for
 from longirt.integration.routes.nested.marginal import Marginal
 from longirt.model.parameters import flatten, unflatten
@@ -55,6 +56,11 @@ def test_fast_sampler_agrees_with_recorded_plain_nuts(name):
     stale = f"The case or the NumPyro model has changed. Run `python -m tests.engines.plain_nuts {name}`."
     assert log_density_at_a_point(built(name)) == pytest.approx(RECORDS[name]["log_density"], abs=1e-6), stale
     assert_same_posterior(name, RECORDS[name]["posterior"])
+
+
+def test_the_tree_for_slow_chains_gives_the_same_posterior(monkeypatch):
+    monkeypatch.setattr(Sampler, "start_at", lambda sampler, _: setattr(sampler, "reach", 2))
+    assert_same_posterior("score", RECORDS["score"]["posterior"])
 
 
 @pytest.mark.study
