@@ -15,7 +15,7 @@ QUICK_COMPILATION = "--xla_backend_optimization_level=1 --xla_llvm_disable_expen
 
 def pytest_configure(config):
     """A fresh cache of compiled code, never the user's. Workers and child processes inherit it, and the flags."""
-    if config.option.markexpr == "not study":
+    if "not study" in config.option.markexpr:
         os.environ.setdefault("XLA_FLAGS", QUICK_COMPILATION)
     gc.set_threshold(50_000)  # tracing makes millions of small objects, and few cycles
     if not (hasattr(config, "workerinput") and "longirt-cache-" in os.environ.get("LONGIRT_CACHE", "")):

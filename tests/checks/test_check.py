@@ -9,6 +9,8 @@ from longirt.checks import tally
 from tests import simulated
 from tests.checks import faults
 
+pytestmark = pytest.mark.slow
+
 
 def flagged(table, *columns):
     return table.loc[table["flagged"], list(columns)].to_numpy().tolist()

@@ -13,6 +13,8 @@ from longirt.integration.posterior.likelihood import by_person_route
 from tests import simulated
 from tests.checks import faults
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=simulated.every([False, True], study=[True]), ids=["even", "heterogeneity"])
 def shifted(request):

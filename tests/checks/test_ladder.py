@@ -10,6 +10,8 @@ from longirt.results.subscales.tables import together
 from tests.checks import faults
 from tests.reference_cases import extended_case
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_ladder_over_countries_agrees_with_mirt(shared):
     items = [f"wemwbs_{number}" for number in range(1, 8)]

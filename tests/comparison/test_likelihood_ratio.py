@@ -9,7 +9,7 @@ from longirt.comparison.nesting import added_variances, is_nested
 from tests.reference_cases import reference_fit
 from tests.simulated import FORMULA, fitted, trial
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model's standard errors look too small")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The model's standard errors look too small")]
 
 
 def score(right, data=None, method="ml", **options):

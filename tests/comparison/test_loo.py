@@ -16,7 +16,8 @@ from tests.brute_force import GRID, LOG_WEIGHT, item_probabilities, value
 from tests.simulated import trial
 from tests.single_visit import irem_fit
 
-pytestmark = pytest.mark.filterwarnings("ignore::longirt.LongirtWarning")  # short chains on 30 persons
+# Short chains on 30 persons warn.
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::longirt.LongirtWarning")]
 
 DATA = trial(persons=30).sample(frac=1, random_state=0)
 ITEMS = ["q1", "q2", "q3", "q4", "q5"]

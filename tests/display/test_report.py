@@ -17,6 +17,8 @@ from longirt.display.text import span
 from tests.results.test_diaries import score_fit
 from tests.simulated import FORMULA, MODELS, every, fitted, trial
 
+pytestmark = pytest.mark.slow
+
 HEADINGS = ["Answer", "Data", "Model", "Convergence", "Comparison with scores", "Checks", "Missing visits", "Items"]
 
 

@@ -18,6 +18,8 @@ from longirt.model.specification import by_person
 from longirt.runtime import compiled, to_host
 from tests.simulated import FORMULA, TRUTH, fitted
 
+pytestmark = pytest.mark.slow
+
 
 @compiled
 def gaussian(form, pseudo, standard):

@@ -8,6 +8,8 @@ from longirt.model.build import build_model, checked_design
 from longirt.model.options import Options
 from tests.simulated import ITEM_MODELS, every, options, trial
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", every(ITEM_MODELS, study=["graded", "liu-hedeker", "partial-credit", "nested-logit"]))
 @pytest.mark.parametrize("batch", [2**22, 2**11], ids=["whole", "in batches"])

@@ -32,6 +32,8 @@ from tests.engines.plain_nuts import (
 )
 from tests.simulated import FORMULA, RUNS, every, sampled, trial
 
+pytestmark = pytest.mark.slow
+
 RECORDS = json.loads(RECORDED.read_text())
 
 

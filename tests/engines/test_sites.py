@@ -18,6 +18,8 @@ from longirt.results.core.entries import entries
 from longirt.runtime import compiled
 from tests.sites import classes, site_trial
 
+pytestmark = pytest.mark.slow
+
 SLOPES = "q1:q3 ~ time + (1 | id) + (1 + time | site)"
 CROSSED = "q1:q6 ~ week * arm + (1 + week | id) + (1 | site) + (1 | rater)"
 

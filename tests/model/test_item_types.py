@@ -13,6 +13,8 @@ from longirt import LongirtError
 from longirt.online import Bank
 from tests.reference_cases import extended_case
 
+pytestmark = pytest.mark.slow
+
 FORMULA = "q1:q5 ~ week * arm + (1 | id)"
 TYPES = {"q4": "continuous", "q5": "count"}
 TRUTH = {

@@ -10,6 +10,8 @@ from longirt.integration.posterior.persons import Persons
 from longirt.online import AdaptiveTest, Bank, simulate
 from tests import simulated
 
+pytestmark = pytest.mark.slow
+
 ITEMS = [f"q{number}" for number in range(1, 6)]
 
 

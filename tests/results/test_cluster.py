@@ -11,6 +11,8 @@ from longirt import LongirtError
 from longirt.results.core.entries import entries
 from tests.sites import classes
 
+pytestmark = pytest.mark.slow
+
 SIZES = [4, 30, 9, 12, 25, 6, 40, 10, 8, 15, 5, 22]
 
 

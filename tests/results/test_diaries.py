@@ -16,6 +16,8 @@ from longirt.results.core.occasions import occasions
 from tests.reference_cases import case_and_data
 from tests.simulated import RUNS, every, sampled
 
+pytestmark = pytest.mark.slow
+
 SCORES = "y ~ arm + hour + (1 | id/day) + ar1(hour | id, by=arm)"
 ITEMS = "q1:q4 ~ arm + (1 | id) + ar1(hour | id)"
 A, TAU = np.array([1.4, 2.2, 1.8, 1.2]), np.array([[-0.5, 1.5], [0.5, 3.0], [0.0, 2.0], [1.0, 2.5]])

@@ -10,6 +10,8 @@ import xarray as xr
 import longirt
 from tests.results.saved.answers import answers
 
+pytestmark = pytest.mark.slow
+
 FILES = sorted(Path(__file__).with_name("saved").glob("*/*.nc"))
 TOLERANCES = {"summary": 1e-8, "contrast": 0.003, "traits": 0.003}  # the last two integrate, to the manual's accuracy
 SAMPLED_TRAITS = 0.03  # the general route's, as in its tests against brute force

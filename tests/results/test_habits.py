@@ -15,6 +15,8 @@ from tests.reference_cases import extended_case
 from tests.results.sampled import sample
 from tests.simulated import FORMULA, ITEM_MODELS, TRUTH, fitted, options
 
+pytestmark = pytest.mark.slow
+
 WITH_HABITS = f"{FORMULA} + (1 | id:item)"
 WEEKS, HABIT_SD = (0, 4, 8), [1.6, 0.8, 1.3, 1.8, 1.1]
 

@@ -10,6 +10,8 @@ import longirt
 from tests.results.sampled import sample
 from tests.simulated import FORMULA, ITEM_MODELS, every, options, trial
 
+pytestmark = pytest.mark.slow
+
 WEEKS = np.array([0, 4, 8])
 SLOPES, CUTS = np.array([2.6, 2.9, 1.1, 1.3, 1.6]), np.array([-1.8, 0.2, 2.0])
 LAST = {"week": 8}

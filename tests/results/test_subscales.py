@@ -22,6 +22,8 @@ from longirt.results.core.unconverged import failure
 from tests.reference_cases import extended_case
 from tests.simulated import RUNS, sampled
 
+pytestmark = pytest.mark.slow
+
 TERMS = "week * arm + (1 | id)"
 FORMULA = f"mood(q1:q3) + worry(q4:q6) ~ {TERMS}"
 OPTIONS = {"arm": "arm", "heterogeneity": False}

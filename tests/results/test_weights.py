@@ -11,6 +11,8 @@ from longirt import LongirtError
 from tests.reference_cases import extended_case
 from tests.sites import site_trial
 
+pytestmark = pytest.mark.slow
+
 ITEMS = "q1:q6 ~ week * arm + age + (1 + week | id)"
 CASES = {
     "nested": (ITEMS, {}),

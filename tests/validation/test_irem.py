@@ -9,6 +9,8 @@ import pytest
 
 import longirt
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "irem_simulation.py"))
 
 

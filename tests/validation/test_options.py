@@ -8,6 +8,8 @@ from scipy.special import log_expit, log_softmax, logsumexp
 import longirt
 from tests.reference_cases import reference_case, reference_fit
 
+pytestmark = pytest.mark.slow
+
 
 def grid_loglik(fit, data):
     """From the reported estimates and the published equations alone, on 801 points."""

@@ -5,6 +5,8 @@ import pytest
 
 from tests.reference_cases import reference_fit
 
+pytestmark = pytest.mark.slow
+
 CASES = [
     *("trial", "openplay", "ndss", "ndss-equal", "ndss-score", "sleepstudy", "wine", "lsat6", "lsat7"),
     *("nimh-intercept", "nimh-slope", "nimh-uncorrelated", "science-graded", "science-partial-credit"),
