@@ -9,6 +9,7 @@ from longirt.engines.optimize.weighted import Weighted
 from longirt.integration.posterior.likelihood import Route
 from longirt.integration.routes.groups.marginal import OverGroups
 from longirt.integration.routes.nested.marginal import distance
+from longirt.model.parameters import flatten
 
 LOGLIK_TOLERANCE = 0.02
 # The rest are in squared standard errors, by which the next level would move the maximum.
@@ -38,10 +39,11 @@ def refined(objective: Objective, marginal: Integrated, rough: Maximum) -> tuple
     below = max(objective.level - 1, 0)
     if error < tolerance:  # the last steps need only the coarser of the two
         parameters, _, fine = point.details
-        objective.marginal = Tilted.between(marginal, below, parameters, coarse.details.gradient, fine)
+        rough_logliks = coarse.details.gradient.loglik
+        slopes = fine.total - coarse.details.gradient.total
+        objective.marginal = Tilted(marginal, below, flatten(parameters), fine.loglik - rough_logliks, slopes)
         maximum = objective.polish(point, information)
         objective.marginal = marginal
-        rough_logliks = coarse.details.gradient.loglik
     else:
         maximum = objective.polish(point, information)
         point = maximum.point

@@ -3,7 +3,6 @@
 What accuracy adds is small and nearly linear in the parameters, so it is measured at one point and held as a tilt.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,10 +34,6 @@ class Tilted(NamedTuple):
     loglik: np.ndarray  # [person]
     slopes: np.ndarray  # [flattened parameter]
 
-    @classmethod
-    def between(cls, marginal: Likelihood, level: int, about: Parameters, coarse: Gradient, fine: Gradient) -> Tilted:
-        return cls(marginal, level, flatten(about), fine.loglik - coarse.loglik, fine.total - coarse.total)
-
     @property
     def n_persons(self) -> int:
         return self.marginal.n_persons
@@ -68,8 +63,9 @@ def corrected(objective: Objective, marginal: Sampling, rough: Maximum) -> tuple
             return _N_ERRORS * max(np.sqrt(found.variance.sum()) / GENERAL_TOLERANCE, in_estimates)
 
         sampled = marginal.sampled(parameters, lambda found: shortfall(found) <= 1)
-        fine = Gradient(sampled.loglik, sampled.scores.sum(0), partial(np.asarray, sampled.scores))
-        objective.marginal = Tilted.between(marginal, 0, parameters, marginal.gradient(parameters, 0), fine)
+        plain = marginal.gradient(parameters, 0)
+        added = sampled.loglik - plain.loglik, sampled.scores.sum(0) - plain.total
+        objective.marginal = Tilted(marginal, 0, flatten(parameters), *added)
         start = objective.evaluate(point.free)
         point = objective.maximize(start, tolerance=0.005, stale=np.inf, rough=lambda _: information).point
         step = point.free - start.free
