@@ -9,6 +9,7 @@ from longirt.engines.optimize.weighted import Weighted
 from longirt.integration.posterior.likelihood import Route
 from longirt.integration.routes.groups.marginal import OverGroups
 from longirt.integration.routes.nested.marginal import distance
+from longirt.integration.routes.nested.walk import Walk
 from longirt.model.parameters import flatten
 
 LOGLIK_TOLERANCE = 0.02
@@ -64,6 +65,19 @@ def _finer_logliks(marginal: Integrated, point: Point, level: int, coarse: np.nd
     parameters, _, found = point.details
     fine = found.loglik
     finer = marginal.refined(parameters, level + 1)
-    while distance(coarse, fine) >= LOGLIK_TOLERANCE and (following := next(finer, None)) is not None:
+    while distance(coarse, fine) >= LOGLIK_TOLERANCE and (level := level + 1) <= marginal.top_level:
+        if isinstance(marginal, Walk):
+            persons = _unsettled(fine - coarse)
+            following = fine.copy()
+            following[persons] = marginal.logliks_of(persons, parameters, level)
+        else:
+            following = next(finer)
         coarse, fine = fine, following
     return float((fine - found.loglik).sum()), distance(coarse, fine)
+
+
+def _unsettled(changes: np.ndarray) -> np.ndarray:
+    """The persons who need a finer level: all but those whose last `changes` together are within half the tolerance."""
+    order = np.argsort(abs(changes))
+    distances = np.maximum(abs(changes[order].cumsum()), np.sqrt((changes[order] ** 2).cumsum()))
+    return order[np.maximum.accumulate(distances) >= LOGLIK_TOLERANCE / 2]

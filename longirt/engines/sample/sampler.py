@@ -14,6 +14,7 @@ from longirt.engines.optimize.objective import Mode
 from longirt.engines.optimize.stretch import has_long_series
 from longirt.engines.sample.convergence import Convergence, convergence
 from longirt.engines.sample.general_target import general_target
+from longirt.engines.sample.grid_target import grid_target
 from longirt.engines.sample.joint_target import joint_target
 from longirt.engines.sample.nuts import Sampler
 from longirt.engines.sample.shape import Shape
@@ -21,7 +22,7 @@ from longirt.engines.sample.whitening import Target, Whitened
 from longirt.engines.sensitivity import clustering, sensitivities
 from longirt.integration.posterior.likelihood import Route, marginal_for
 from longirt.integration.routes.general.marginal import GeneralMarginal
-from longirt.integration.routes.grid import GridMarginal, shares_a_grid
+from longirt.integration.routes.grid.marginal import GridMarginal, shares_a_grid
 from longirt.model.build import Model
 from longirt.model.layout import assemble
 from longirt.model.parameters import Parameters
@@ -71,7 +72,7 @@ def _density(model: Model, marginal: Route, mode: Mode, scale_slope: np.ndarray 
     """Also which of its latent coordinates are not padding."""
     target: Target
     if isinstance(marginal, GridMarginal):
-        target, latent_mask = marginal.target(mode.parameters, mode.jacobian @ mode.root), np.zeros(0, bool)
+        target, latent_mask = grid_target(marginal, mode.parameters, mode.jacobian @ mode.root), np.zeros(0, bool)
     elif isinstance(marginal, GeneralMarginal):
         target, latent_mask = general_target(marginal, mode.parameters, scale_slope)
     else:

@@ -1,7 +1,7 @@
 """Which way a model's latent variables are integrated out. The fast routes are each tested against the general one."""
 
 from longirt.integration.routes.general.marginal import GeneralMarginal
-from longirt.integration.routes.grid import GridMarginal, shares_a_grid
+from longirt.integration.routes.grid.marginal import GridMarginal, shares_a_grid
 from longirt.integration.routes.nested.marginal import Marginal
 from longirt.integration.routes.nested.rules import MAX_EXACT_EFFECTS
 from longirt.integration.routes.nested.walk import Walk

@@ -13,7 +13,8 @@ from longirt.integration.moments import weighted_moments
 from longirt.integration.points import Output, Points
 from longirt.integration.posterior.likelihood import Route, by_person_route, marginal_for
 from longirt.integration.routes.general.marginal import GeneralMarginal
-from longirt.integration.routes.grid import Grid, GridMarginal, log_prob_table
+from longirt.integration.routes.grid.marginal import GridMarginal
+from longirt.integration.routes.grid.nodes import Grid, log_prob_table
 from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Data, Structure, response_log_prob
 from longirt.model.specification import by_person

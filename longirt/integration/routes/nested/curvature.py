@@ -23,6 +23,7 @@ from longirt.integration.routes.nested.quadrature import (
     Chunk,
     Integral,
     Output,
+    by_scale_node,
     flat_nodes,
     integral_at,
     loading_jacobian,
@@ -77,7 +78,7 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
         widened = (by_item * stored(to_item.swapaxes(0, 1))[..., None]).sum(2)
         return regrouped(widened, len(values), -1, values.shape[-1])
 
-    loading_mean, loading_rest = about_visit_mean(factor * found.channel[:, directions.channel])
+    loading_mean, loading_rest = about_visit_mean(factor * _of_channels(found.channel, directions.channel, 1))
     item_mean, item_rest = about_visit_mean(found.item)
 
     # Between person nodes.
@@ -102,9 +103,8 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
     )
     pair_weight = regrouped(pairs[..., None] * visit_weight[:, None], *pairs.shape[:3], -1)
     single_weight, point_weight = pair_weight[:, 0], pair_weight[:, 0, 0]
-    second = (
-        factor[:, :, None] * factor[:, None] * found.channel_channel[:, directions.channel[:, None], directions.channel]
-    )
+    by_loadings = _of_channels(_of_channels(found.channel_channel, directions.channel, 1), directions.channel, 2)
+    second = factor[:, :, None] * factor[:, None] * by_loadings
     loading_loading = (pair_weight * stored(second + loading_rest[:, :, None] * loading_rest[:, None])).sum(-1)
     loading_item = jnp.einsum("npg,nsg->nps", item_rest, single_weight * loading_rest)
     for channel, channel_item in enumerate(found.channel_item):
@@ -118,6 +118,13 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
     edge = jnp.einsum("nst,nps->tp", jacobian, in_item_parameters(loading_item))
     within = jnp.block([[corner, edge], [edge.T, item_item]])
     return Output(by_person=scale_slope if structure.has_scale else None, total=between + within)
+
+
+def _of_channels(values: Array, channels: np.ndarray, axis: int) -> Array:
+    """`values` taken at `channels` along the axis. A gather would not vectorise."""
+    if values.shape[axis] == 1:
+        return values
+    return stored(jnp.stack([jnp.unstack(stored(values), axis=axis)[channel] for channel in channels], axis))
 
 
 def _by_response(family: Family, item: Array, data: Data) -> tuple[Array, Data, Array]:
@@ -190,7 +197,8 @@ def _item_hessians(structure: Structure, item: Array, data: Data, at: Predictor,
     """[k, n, a, b], summed over the nodes with their `weight` [n, g]."""
 
     def expected(item: Array) -> Array:
-        return (weight * response_log_prob(structure.family, item, data, flat_nodes(at))).sum()
+        log_probs = response_log_prob(structure.family, item, data, by_scale_node(at))
+        return (weight.reshape(log_probs.shape[1:]) * log_probs).sum()
 
     by_direction = jax.vmap(jax.linearize(jax.grad(expected), item)[1])
     units = jnp.broadcast_to(jnp.eye(item.shape[-1])[:, None, None], (item.shape[-1], *item.shape))

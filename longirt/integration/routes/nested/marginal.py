@@ -15,7 +15,7 @@ from longirt.integration.routes.nested.quadrature import Chunk
 from longirt.integration.routes.nested.rules import Nodes, Rule, rule, top_level
 from longirt.model.parameters import Parameters
 from longirt.model.predictor import Data, Structure
-from longirt.model.specification import distinct_persons
+from longirt.model.specification import by_person, distinct_persons
 from longirt.runtime import compiled, in_parallel, pad, padded_sizes, to_device, to_host
 
 ChunkFunction = Callable[[Structure, Parameters, Chunk, Rule], Output]
@@ -45,9 +45,13 @@ class Marginal:
         self._data, self._count, self._copy_of = distinct_persons(data)
 
     @cached_property
+    def _sizes(self) -> tuple[int, ...]:
+        return _chunk_sizes(self.structure, self._data, np.bincount(self._data.person))
+
+    @cached_property
     def _blocks(self) -> list[Block]:
         first = np.searchsorted(self._data.person, np.arange(len(self._count) + 1))
-        n_rows, n_persons = _chunk_sizes(self.structure, self._data, np.diff(first))
+        n_rows, n_persons = self._sizes
         blocks, start = [], 0
         while start < len(self._count):
             end = min(start + n_persons - 1, int(np.searchsorted(first, first[start] + n_rows, side="right")) - 1)
@@ -81,10 +85,10 @@ class Marginal:
             chunk = self._chunk(number, parameters, rule)
             if counts is not None:
                 chunk = chunk._replace(count=pad(counts[block.persons].astype(float), len(chunk.count)))
-            by_person, by_row, total = to_host(function(self.structure, parameters, chunk, rule))
+            of_persons, of_rows, total = to_host(function(self.structure, parameters, chunk, rule))
             lane = number % _LANES  # totals may be many and large, so they are added up as they come
             totals[lane] = jax.tree.map(np.add, totals[lane], total) if lane in totals else total
-            return Output(_head(by_person, block.n_persons), _head(by_row, block.n_rows))
+            return Output(_head(of_persons, block.n_persons), _head(of_rows, block.n_rows))
 
         def run_lane(lane: int) -> dict[int, Output]:
             return {number: run(number) for number in range(lane or _LANES, len(self._blocks), _LANES)}
@@ -120,6 +124,13 @@ class Marginal:
     def logliks(self, parameters: Parameters, level: int) -> np.ndarray:
         """[person]"""
         return self.map(_logliks, parameters, self.rule(level)).by_person
+
+    def logliks_of(self, persons: np.ndarray, parameters: Parameters, level: int) -> np.ndarray:
+        """Of some `persons` alone, in chunks of the same shape."""
+        distinct, place = np.unique(persons if self._copy_of is None else self._copy_of[persons], return_inverse=True)
+        some = Marginal(self.structure, by_person(self._data.take(np.isin(self._data.person, distinct)))[0])
+        some._sizes = self._sizes
+        return some.logliks(parameters, level)[place]
 
     def scores(self, parameters: Parameters, level: int) -> tuple[np.ndarray, np.ndarray]:
         """Log-likelihoods [person], and their gradients [person, flattened parameter]."""

@@ -64,7 +64,7 @@ def integrate(structure: Structure, row: Loadings, item: Array, chunk: Chunk, ru
     scale = chunk.laplace.scale[data.person][..., None, None]
     at = predictor(structure, row, effects, visit, scale)
     at = jax.tree.map(lambda values: jnp.broadcast_to(values, visit.shape), at)
-    by_item = stored(response_log_prob(structure.family, item, data, stored(flat_nodes(at))))
+    by_item = stored(response_log_prob(structure.family, item, data, stored(by_scale_node(at))))
     loglik = regrouped(by_item.sum(0), *visit.shape)
     joint = loglik + rule.visit.log_weight - visit**2 / 2 + jnp.log(sd)
     at_points = logsumexp(joint, axis=-1)
@@ -109,6 +109,14 @@ def _chords(points: Array, values: Array, place: Array) -> Array:
 def flat_nodes(tree: Any) -> Any:
     """One long last axis of nodes, which vectorises better than three short ones."""
     return jax.tree.map(lambda values: values.reshape(len(values), -1), tree)
+
+
+def by_scale_node(at: Predictor) -> Predictor:
+    """`flat_nodes`, but with a person scale as [n, r, the rest], so that what depends on it alone is computed once."""
+    if at.log_scale is None:
+        return flat_nodes(at)
+    at = jax.tree.map(lambda values: values.reshape(*values.shape[:2], -1), at)
+    return at._replace(log_scale=at.log_scale[..., :1])
 
 
 def integral_at(structure: Structure, parameters: Parameters, chunk: Chunk, rule: Rule) -> Integral:

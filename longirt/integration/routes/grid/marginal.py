@@ -1,11 +1,9 @@
-"""One visit and no covariates: all persons share one grid of latent values, and the likelihood is a matrix product.
+"""The marginal likelihood as a matrix product.
 
-A person's log-likelihood at every node is their response indicators times one table of log-probabilities. The grid
-is even, since the trapezoid rule converges exponentially on smooth integrands wherever their mass lies.
+A person's log-likelihood at every node is their response indicators times one table of log-probabilities.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,47 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import logsumexp
 
+from longirt.integration.routes.grid.nodes import Grid, grid, log_prob_table, log_probs, scale_of
 from longirt.integration.routes.nested.marginal import Gradient, Marginal
 from longirt.integration.routes.nested.quadrature import Output
 from longirt.model.parameters import Array, Parameters, flatten, unflatten
-from longirt.model.predictor import Data, Loadings, Structure, category_log_probs, predictor
-from longirt.runtime import compiled, pad, padded_sizes, single, stored, to_host
+from longirt.model.predictor import Data, Structure
+from longirt.runtime import compiled, in_parallel, to_host
 
 _MAX_CELLS = 40_000_000  # patterns times categories; beyond it, chunks of adaptive quadrature take less memory
-_SAMPLER_TOLERANCE = 0.03  # in the log-likelihood: it bounds the shift of any posterior mean, in SDs
 _BATCH = 2**22  # numbers in an array over nodes; finer grids take fewer patterns at a time
 _NEGLIGIBLE = 1e-7  # a node's posterior weight, for curvature
-
-
-class Grid(NamedTuple):
-    trait: Array  # [node]
-    scale: Array  # [node]: the scale residual
-    log_weight: Array  # [node]
-
-
-@cache
-def grid(has_scale: bool, fineness: int, level: int) -> Grid:
-    reach, step = 4.6 + level / 2, 0.42 / 1.35**fineness
-    trait, scale = (np.arange(-(reach // size), reach // size + 1) * size for size in (step, 1.0 / 1.25**level))
-    trait, scale = (axis.ravel() for axis in np.meshgrid(trait, scale if has_scale else 0.0))
-    log_density = -(trait**2 + scale**2) / 2
-    kept = log_density >= -(reach**2) / 2
-    return Grid(trait[kept], scale[kept], log_density[kept] - logsumexp(log_density[kept]))
-
-
-def _log_probs(structure: Structure, item: Array, scale: Array, nodes: Grid) -> Array:
-    """[item, category, node]. `scale` is the mean and SD of ln epsilon."""
-    row = Loadings(0 * scale[:1], 1 + 0 * scale[:1], scale[:1], scale[1:], None, None, None)
-    at = predictor(structure, row, 0 * nodes.trait[None], nodes.trait[None], nodes.scale[None])
-    family = structure.family
-    return category_log_probs(family, family.n_categories(item.shape[1]), item, item[:1, :0], at)[:, :, 0]
-
-
-def _scale(parameters: Parameters) -> Array:
-    xp = parameters.item.__array_namespace__()
-    return xp.stack([parameters.scale_coef.sum(), parameters.scale_sd])
 
 
 def _derivatives(structure: Structure, item: Array, scale: Array, nodes: Grid, counts: Array) -> tuple[Array, ...]:
@@ -64,7 +32,7 @@ def _derivatives(structure: Structure, item: Array, scale: Array, nodes: Grid, c
     """
 
     def table(shift: Array) -> Array:
-        return _log_probs(structure, item + shift[2:], scale + shift[:2], nodes)
+        return log_probs(structure, item + shift[2:], scale + shift[:2], nodes)
 
     zero = jnp.zeros(2 + item.shape[1])
     if counts is None:
@@ -72,29 +40,7 @@ def _derivatives(structure: Structure, item: Array, scale: Array, nodes: Grid, c
     return jax.jacfwd(jax.jacfwd(lambda shift: (counts * table(shift)).sum((1, 2))))(zero)
 
 
-_compiled_log_probs, _compiled_derivatives = compiled(_log_probs, 1), compiled(_derivatives, 1)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class GridTarget:
-    """For the sampler: the marginal likelihood, in single precision for the large product."""
-
-    structure: Structure = field(metadata={"static": True})
-    features: Array  # [feature, pattern]: ones, and then indicators
-    mixing: Array  # [feature, item * category]: which log-probabilities each feature stands for
-    count: Array  # [pattern]
-    at_mode: Array  # [pattern]: the log-likelihood there
-    nodes: Grid
-
-    def log_likelihood(self, parameters: Parameters, latent: Array) -> Array:
-        """Up to a constant. With the mode's value taken off, the exponentials need no other guard."""
-        item, scale, nodes, mixing = single((parameters.item, _scale(parameters), self.nodes, self.mixing))
-        table = _log_probs(self.structure, item, scale, nodes)
-        table = jnp.matmul(mixing, table.reshape(-1, table.shape[-1]), precision="highest")
-        joint = jnp.matmul(self.features.T, stored(table.at[0].add(nodes.log_weight)), precision="highest")
-        total = stored(jnp.exp(joint - self.at_mode[:, None])).sum(1)
-        return self.count @ jnp.log(stored(total).astype(float))
+_compiled_derivatives = compiled(_derivatives, 1)
 
 
 class _Batch(NamedTuple):
@@ -126,32 +72,42 @@ class GridMarginal(Marginal):
         self._item, self._category = np.divmod(self._cells, self._shape[1])
         self._first_category = np.searchsorted(self._item, np.arange(self._shape[0] + 1))
 
-    def nodes(self, level: int) -> Grid:
-        return grid(self.structure.has_scale, self._first + level, level)
+    @property
+    def count(self) -> np.ndarray:
+        """[pattern]: how many persons gave it."""
+        return self._count
 
-    def _batches(self, table: np.ndarray, level: int, weights: np.ndarray | None = None) -> Iterator[_Batch]:
+    def nodes(self, level: int, finer: int = 0) -> Grid:
+        """`finer` levels apply to the trait alone."""
+        return grid(self.structure.has_scale, self._first + level + finer, level)
+
+    def batches(self, parameters: Parameters, nodes: Grid) -> Iterator[_Batch]:
+        return self._batches(log_prob_table(self.structure, parameters, nodes), nodes)
+
+    def _batches(self, table: np.ndarray, nodes: Grid, weights: np.ndarray | None = None) -> Iterator[_Batch]:
         counts = self._counts(weights)
         chosen, step = table[self._item, self._category], max(_BATCH // table.shape[-1], 1)
         for rows in (slice(start, start + step) for start in range(0, len(self._count), step)):
-            joint = self._indicators[rows] @ chosen + self.nodes(level).log_weight
+            joint = self._indicators[rows] @ chosen + nodes.log_weight
             top = joint.max(1, keepdims=True)
             weight = np.exp(np.subtract(joint, top, out=joint), out=joint)
             total = weight.sum(1, keepdims=True)
             weight /= total
             yield _Batch(self._indicators[rows], counts[rows], (top + np.log(total))[:, 0], weight)
 
-    def _pattern_logliks(self, parameters: Parameters, level: int) -> np.ndarray:
-        table = log_prob_table(self.structure, parameters, self.nodes(level))
-        return np.concatenate([batch.loglik for batch in self._batches(table, level)])
+    def pattern_logliks(self, parameters: Parameters, nodes: Grid) -> np.ndarray:
+        return np.concatenate([batch.loglik for batch in self.batches(parameters, nodes)])
 
     def _arguments(self, parameters: Parameters, level: int) -> tuple:
-        return self.structure, parameters.item, _scale(parameters), self.nodes(level)
+        return self.structure, parameters.item, scale_of(parameters), self.nodes(level)
 
     def prepare(self, parameters: Parameters, levels: tuple[int, ...]) -> None:
-        """Its few compiled functions are small."""
+        arguments = self._arguments(parameters, 0)
+        table = log_prob_table(self.structure, parameters, self.nodes(0))
+        in_parallel(lambda counts: _compiled_derivatives(*arguments, counts), [None, np.zeros(table.shape)])
 
     def logliks(self, parameters: Parameters, level: int) -> np.ndarray:
-        return self._pattern_logliks(parameters, level)[self._copy_of]
+        return self.pattern_logliks(parameters, self.nodes(level))[self._copy_of]
 
     def _expansion(self, parameters: Parameters, level: int) -> tuple[np.ndarray, np.ndarray]:
         """The table, and its slopes [chosen category, node, own]."""
@@ -173,7 +129,7 @@ class GridMarginal(Marginal):
     def gradient(self, parameters: Parameters, level: int) -> Gradient:
         table, slopes = self._expansion(parameters, level)
         logliks, counts = [], np.zeros(slopes.shape[:2])
-        for batch in self._batches(table, level):
+        for batch in self._batches(table, self.nodes(level)):
             logliks.append(batch.loglik)
             counts += batch.expected_counts()
         own = np.add.reduceat(np.einsum("cg,cgp->cp", counts, slopes), self._first_category[:-1])
@@ -181,7 +137,7 @@ class GridMarginal(Marginal):
 
         @cache
         def scores() -> np.ndarray:
-            parts = [self._scores(parameters, batch, slopes) for batch in self._batches(table, level)]
+            parts = [self._scores(parameters, batch, slopes) for batch in self._batches(table, self.nodes(level))]
             return np.concatenate(parts)[self._copy_of]
 
         return Gradient(np.concatenate(logliks)[self._copy_of], total, scores)
@@ -207,7 +163,7 @@ class GridMarginal(Marginal):
         (n_chosen, n_nodes, n_own), n_items = slopes.shape, len(parameters.item)
         counts, step = np.zeros(table.shape), max(_BATCH // n_chosen**2, 1)
         own, outer = (np.zeros((size, size)) for size in (n_items * n_own, flatten(parameters).size))
-        for batch in self._batches(table, level, weights):
+        for batch in self._batches(table, self.nodes(level), weights):
             counts[self._item, self._category] += batch.expected_counts()
             own += sum(self._squared_scores(batch, slopes, slice(n, n + step)) for n in range(0, n_nodes, step))
             scores = self._scores(parameters, batch, slopes) * np.sqrt(batch.persons)[:, None]
@@ -220,38 +176,17 @@ class GridMarginal(Marginal):
         )
         return Output(total=to_flat.T @ own @ to_flat - outer)
 
-    def target(self, mode: Parameters, root: np.ndarray) -> GridTarget:
-        """On the coarsest grid whose error hardly varies over the posterior, since a constant error changes no draw.
+    def features(self, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Fewer columns than the indicators [pattern, feature], and their weights on a table [feature, item * width].
 
-        `root` [flattened parameter, any] is a root of the posterior's covariance.
+        An item that everybody answered needs no indicator for its first category: a first column of ones stands in.
         """
-        steps = np.random.default_rng(0).standard_normal((6, root.shape[1])) @ root.T
-        shapes, at_mode = Parameters(*map(np.shape, mode)), flatten(mode)
-        points = [mode, *(unflatten(at_mode + step, shapes) for step in steps)]
-        totals = cache(lambda level: np.array([self.logliks(point, level).sum() for point in points]))
-        level = next(
-            (n for n in range(self.top_level) if np.std(totals(n) - totals(n + 2)) < _SAMPLER_TOLERANCE), self.top_level
-        )
-
-        # An item that everybody answered needs no indicator for its first category: the column of ones stands in.
         is_first = np.r_[True, np.diff(self._item) > 0] & self._data.observed.all(0)[self._item]
-        width = self.structure.family.n_categories(mode.item.shape[1])
         cells = np.eye(self._shape[0] * width)[self._item * width + self._category]
         first = cells[is_first]
         mixing = cells - (self._item[:, None] == self._item[is_first]) @ first
-        mixing = np.vstack([first.sum(0), mixing[~is_first]])
-        loglik = self._pattern_logliks(mode, level)
         features = np.column_stack([self._count > 0, self._indicators[:, ~is_first]])
-        rows, columns = padded_sizes((GridTarget, self.structure, self._shape), *features.shape, least=8)
-        features, count, loglik = single(
-            (pad(pad(features, rows).T, columns), pad(self._count, rows), pad(loglik, rows))
-        )
-        return GridTarget(self.structure, features, pad(mixing, columns), count, loglik, self.nodes(level))
-
-
-def log_prob_table(structure: Structure, parameters: Parameters, nodes: Grid) -> np.ndarray:
-    """[item, category, node]"""
-    return np.asarray(_compiled_log_probs(structure, parameters.item, _scale(parameters), nodes))
+        return features, np.vstack([first.sum(0), mixing[~is_first]])
 
 
 def _scale_places(parameters: Parameters) -> np.ndarray:
