@@ -16,6 +16,7 @@ from scipy.linalg import cho_factor, cho_solve
 _NEAR = 10.0  # a decrement under which the curvature hardly changes any more
 _SLOW_FALL = 0.5  # a decrement that falls by less than this in a step shows that the curvature in use is poor
 _PATIENCE = 5  # steps for which an exact curvature is kept, however slow the fall
+_FIRST_PATIENCE = 20  # the same for a stand-in: an exact curvature costs a dozen gradients or more
 _LARGEST_RADIUS = 4.0  # in typical sizes, as are the next three
 _LEAST_RADIUS = 1e-5
 _LEAST_RADIUS_AT_SADDLE = 1e-2
@@ -54,8 +55,10 @@ class _Information:
         return cls(information, information)
 
     def is_poor(self, decrement: float) -> bool:
-        has_had_its_chance = decrement < _NEAR if self.exact is None else self.n_steps >= _PATIENCE
-        return decrement > _SLOW_FALL * self.last_decrement and has_had_its_chance
+        is_slow = decrement > _SLOW_FALL * self.last_decrement
+        if self.exact is None:
+            return is_slow and decrement < _NEAR and self.n_steps >= _FIRST_PATIENCE
+        return is_slow and self.n_steps >= _PATIENCE
 
     def is_older_than(self, distance: float) -> bool:
         return (np.inf if self.exact is None else self.distance) > distance

@@ -16,7 +16,7 @@ _POLISHED = 1e-5  # the last decrement
 _NEARLY_POLISHED = 1e-3  # the same where the likelihood has a Monte Carlo error far above it
 _COSTLY_STALE = 0.25  # in squared standard errors
 _FEW_PARAMETERS = 150  # whose expansion takes longer to optimise than to run
-_PERSONS_PER_PARAMETER = 2  # with fewer, the scores' covariance is too poor a stand-in for the information
+_PERSONS_PER_PARAMETER = 2  # with fewer, the scores' covariance is shrunk before it stands in for the information
 
 
 class Likelihood(Protocol):
@@ -160,8 +160,9 @@ class Objective:
             if near.converged and stale == np.inf:
                 return near
             start, stale, rough = near.point, max(stale, _COSTLY_STALE), None
-        elif rough is None and self.marginal.n_persons > _PERSONS_PER_PARAMETER * len(start.free):
-            rough = self.outer_product
+        elif rough is None:
+            are_many = self.marginal.n_persons > _PERSONS_PER_PARAMETER * len(start.free)
+            rough = self.outer_product if are_many else self._shrunk_outer_product
         return maximize(
             self.evaluate, self.information, start, self.typical, tolerance=tolerance, stale=stale, rough=rough
         )
