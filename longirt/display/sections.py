@@ -41,11 +41,13 @@ from longirt.results.options.ranking import rank_options
 from longirt.results.population.contrast import contrast
 from longirt.results.population.measurement import category_curves, reliability, score_table
 from longirt.results.population.predict import predict
-from longirt.results.scores.beside_scores import compare_with_scores
+from longirt.results.scores.beside_scores import ANALYSES, chosen_analyses, compare_with_scores
 from longirt.wording import counted
 
 _MOST_LEADS = 4  # contrasts that are put in words
 _MOST_CURVES = 48
+_SLOW = ("MixedLM", "GEE")  # statsmodels loops over the persons in Python
+_MOST_FOR_STATSMODELS = 5000  # persons
 _WORST = 20  # rows of a check's table
 
 
@@ -191,7 +193,9 @@ def _beside_scores(request: Request) -> Blocks:
         yield Note("absent", "These items have no total score to compare with.")
     elif request.fit.recipe.variables:
         asked = request.question(last=True)
-        found = compare_with_scores(request.fit, **asked)
+        too_slow = _SLOW if request.fit.sizes.persons > _MOST_FOR_STATSMODELS else ()
+        analyses = chosen_analyses(request.fit.recipe, None, (name for name in ANALYSES if name not in too_slow))
+        found = compare_with_scores(request.fit, **asked, analyses=analyses)
         source = 'this fit\'s items ("items") and from' if request.fit.recipe.has_items else "several"
         yield (
             f"The same contrast from {source} analyses of the total: "
@@ -213,6 +217,8 @@ def _beside_scores(request: Request) -> Blocks:
         )
         for analysis, note in found.loc[~has_answer, ["analysis", "note"]].drop_duplicates().values:
             yield Note("absent", f"No {analysis}: {note}")
+        if too_slow:
+            yield Note("absent", f"No {' or '.join(_SLOW)} for so many persons. compare_with_scores() gives them.")
 
 
 def _checks(request: Request) -> Blocks:

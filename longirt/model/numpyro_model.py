@@ -77,10 +77,9 @@ def numpyro_model(
             return jnp.zeros(shape)
         return numpyro.sample(f"{name}_raw", dist.Normal().expand(shape).to_event(len(shape)))
 
-    present = Residuals(True, structure.has_visit_term, structure.has_scale_residual, True, True, True)
-    residuals = Residuals(
-        *map(standard_normals, Residuals._fields, present, Residuals.shapes(structure, data), strict=False)
-    )
+    present = (True, structure.has_visit_term, structure.has_scale_residual, True, True, True)
+    shapes = Residuals.shapes(structure, data)._asdict()
+    residuals = Residuals(*map(standard_normals, shapes, present, shapes.values(), strict=True))
     at = predictor_given(structure, parameters, data, residuals)
     numpyro.deterministic("trait", reported_trait(parameters, data, at))
     with numpyro.plate("row", len(data.person), dim=-2), numpyro.plate("item", data.response.shape[1], dim=-1):

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Array = Any  # a NumPy or JAX array; the functions that take one work on both
+# A NumPy or a JAX array. Operations are checked against NumPy's, which JAX's share.
+type Array = np.ndarray | Any
 
 _SDS = ("visit_sd", "scale_sd", "habit_sd", "period_sd", "testlet_sd", "visit_scale_sd")  # with free signs
 

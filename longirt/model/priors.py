@@ -118,7 +118,7 @@ def constrain(layout: Layout, priors: Mapping[str, Any], free: Array) -> tuple[A
     return jnp.concatenate([value.ravel() for value in values.values()]), log_density
 
 
-def unconstrain(layout: Layout, priors: Mapping[str, Any], values: Array) -> list[Array]:
+def unconstrain(layout: Layout, priors: Mapping[str, Any], values: Array) -> list[jax.Array]:
     """Each site's unconstrained values. One outside its prior's support gives zero."""
     parts = []
     for site in layout.sites:

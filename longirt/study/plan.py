@@ -140,7 +140,7 @@ def planned(
         effects = list(effect.values())
     arms = analysed.arms
     rules = map(
-        Dropout, for_each_arm("dropout", dropout, arms), for_each_arm("dropout_odds", dropout_odds, arms), strict=False
+        Dropout, for_each_arm("dropout", dropout, arms), for_each_arm("dropout_odds", dropout_odds, arms), strict=True
     )
     return replace(
         analysed,

@@ -1,6 +1,6 @@
 """Seconds for the first call of every public function and command, on simulated studies of several sizes.
 
-python tests/benchmarks/calls.py [SIZE ...] [--only NAME ...]
+python tests/benchmarks/calls.py [SIZE ...] [--only NAME ...] [--plain]
 
 Each size runs in a new process, so compilation counts. Fits are by maximum likelihood unless the row says otherwise.
 """
@@ -33,7 +33,9 @@ PLOTS = ["trajectories", "persons", "item_trends", "curves", "information", "sco
 class Study:
     """A trial with text ids, a continuous covariate and dropout, and one-visit tests of as many persons."""
 
-    def __init__(self, size, folder):
+    def __init__(self, size, folder, plain=False):
+        self.options = {"arm": "arm", "method": "ml", "progress": False} | ({"heterogeneity": False} if plain else {})
+        self.flags = ["--arm", "arm", "--method", "ml", *["--no-heterogeneity"] * plain]
         self.persons, visits, self.n_items = SIZES[size]
         self.weeks, self.folder, self.items = 2 * np.arange(visits), Path(folder), f"q1:q{self.n_items}"
         self.formula, self.last = f"{self.items} ~ {TERMS}", {"week": [int(self.weeks[-1])]}
@@ -71,9 +73,7 @@ class Study:
         return self.csv
 
     def fitted(self, formula=None, **options):
-        return longirt.fit(
-            formula or self.formula, self.data, **{"arm": "arm", "method": "ml", "progress": False} | options
-        )
+        return longirt.fit(formula or self.formula, self.data, **self.options | options)
 
     @cached_property
     def fit(self):
@@ -165,7 +165,7 @@ CALLS = {
     "longirt describe": (("file",), lambda s: s.command("describe", s.file, "-f", s.formula)),
     "longirt fit, with its report": (
         ("file",),
-        lambda s: s.command("fit", s.file, "-f", s.formula, "--arm", "arm", "--method", "ml", "-o", s.folder / "fit"),
+        lambda s: s.command("fit", s.file, "-f", s.formula, *s.flags, "-o", s.folder / "fit"),
     ),
     "longirt score": (("file",), lambda s: s.command("score", s.saved, s.file, "-o", s.folder / "traits.csv")),
     "longirt demo, without a report": (
@@ -175,11 +175,11 @@ CALLS = {
 }
 
 
-def measure(size, names):
+def measure(size, names, plain):
     matplotlib.use("agg")
     warnings.simplefilter("ignore", longirt.LongirtWarning)
     with tempfile.TemporaryDirectory() as folder:
-        study = Study(size, folder)
+        study = Study(size, folder, plain)
         for name in names:
             needs, call = CALLS[name]
             for need in needs:
@@ -195,13 +195,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("size", nargs="*", default=list(SIZES), help=f"any of {', '.join(SIZES)}")
     parser.add_argument("--only", nargs="+", default=list(CALLS), metavar="NAME")
+    parser.add_argument("--plain", action="store_true", help="fit with heterogeneity=False")
     parser.add_argument("--here", action="store_true", help="measure one size in this process, and print JSON lines")
     arguments = parser.parse_args()
     if arguments.here:
-        measure(arguments.size[0], arguments.only)
+        measure(arguments.size[0], arguments.only, arguments.plain)
     else:
         seconds = {}
         for size in arguments.size:
-            lines = subprocess.check_output([sys.executable, __file__, size, "--here", "--only", *arguments.only])
+            options = [*["--plain"] * arguments.plain, "--only", *arguments.only]
+            lines = subprocess.check_output([sys.executable, __file__, size, "--here", *options])
             seconds[size] = dict(map(json.loads, lines.splitlines()))
         print(pd.DataFrame(seconds).round(2).to_string())

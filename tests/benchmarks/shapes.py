@@ -1,6 +1,6 @@
 """Awkward shapes of simulated data: seconds for a first fit and its results.
 
-python tests/benchmarks/shapes.py [SHAPE ...] [--method ml]
+python tests/benchmarks/shapes.py [SHAPE ...] [--method ml] [--plain]
 """
 
 import argparse
@@ -66,10 +66,10 @@ def seconds(call):
     return call(), time.perf_counter() - start
 
 
-def measure(name, method):
+def measure(name, **options):
     formula, data = SHAPES[name](np.random.default_rng(1))
     try:
-        fit, cost = seconds(lambda: longirt.fit(formula, data, arm="arm", method=method, progress=False))
+        fit, cost = seconds(lambda: longirt.fit(formula, data, arm="arm", progress=False, **options))
     except longirt.LongirtError as error:
         return f"refused: {error}"
     calls = {"traits": fit.traits, "contrast": lambda: fit.contrast("arm", at={"week": [12]}), "check": fit.check}
@@ -84,7 +84,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shape", nargs="*", default=list(SHAPES))
     parser.add_argument("--method", default="ml")
+    parser.add_argument("--plain", action="store_true", help="fit with heterogeneity=False")
     arguments = parser.parse_args()
+    options = {"method": arguments.method} | ({"heterogeneity": False} if arguments.plain else {})
     warnings.simplefilter("ignore", longirt.LongirtWarning)
     for shape in arguments.shape:
-        print(f"{shape:30} {measure(shape, arguments.method)}", flush=True)
+        print(f"{shape:30} {measure(shape, **options)}", flush=True)

@@ -126,6 +126,13 @@ def test_a_mistake_in_the_plan_is_an_error_and_not_a_line_in_the_page(page, opti
         page(fitted("score"), **options)
 
 
+def test_a_large_study_leaves_out_statsmodels_slow_rows_and_says_so(page, monkeypatch):
+    monkeypatch.setattr("longirt.display.sections._MOST_FOR_STATSMODELS", 10)
+    found = page(fitted("score"))
+    assert "No MixedLM or GEE for so many persons" in found.text
+    assert {"MMRM", "MixedLM", "GEE"} & {*found.within("td"), *found.within("th")} == {"MMRM"}
+
+
 def test_the_methods_name_a_diary_s_terms():
     text = paragraph(score_fit())
     assert all(

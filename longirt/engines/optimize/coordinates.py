@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from longirt.engines.optimize.stretch import Stretch
@@ -69,16 +70,14 @@ def locate(coordinates: Coordinates, free: Array) -> tuple[Parameters, Array]:
     from longirt.model.priors import constrain  # maximum likelihood never pays for importing NumPyro
 
     n_others = len(free) if groups is None else len(groups.about)
-    log_funnel = 0.0
-    if groups is not None:
-        widened, log_funnel = groups.funnel(free[:n_others])
-        free = free.at[:n_others].set(widened)
-    stretched, log_stretch = (free[:n_others], 0.0) if stretch is None else stretch(free[:n_others])
-    values, log_prior = constrain(layout, priors, free.at[:n_others].set(stretched))
+    others, effects = free[:n_others], free[n_others:]
+    others, log_funnel = (others, 0.0) if groups is None else groups.funnel(others)
+    stretched, log_stretch = (others, 0.0) if stretch is None else stretch(others)
+    values, log_prior = constrain(layout, priors, jnp.concatenate([stretched, effects]))
     parameters, log_radius = assemble(layout, values)
     if groups is not None:
-        log_factor = 0.0 if stretch is None else stretch.log_factor(free[:n_others])
-        effects, log_jacobian = _follow_groups(groups, parameters.group_factor, free, log_factor)
+        log_factor = 0.0 if stretch is None else stretch.log_factor(others)
+        effects, log_jacobian = _follow_groups(groups, parameters.group_factor, others, effects, log_factor)
         parameters = parameters._replace(group_effect=effects)
         log_prior += log_jacobian + log_funnel
     return parameters, log_prior + log_radius + log_stretch
@@ -98,13 +97,15 @@ def typical_sizes(layout: Layout) -> np.ndarray:
     return np.where(layout.has_role("positive") | (largest == 0), 1.0, layout.unit / np.maximum(largest, 1e-300))
 
 
-def _follow_groups(groups: GroupExpansion, factor: Array, free: Array, log_factor: Array) -> tuple[Array, Array]:
-    """The effects [level, effect] for the last free values, and what that adds to their log prior density.
+def _follow_groups(
+    groups: GroupExpansion, factor: Array, others: Array, values: Array, log_factor: Array
+) -> tuple[Array, Array]:
+    """The effects [level, effect] for the last free `values`, and what that adds to their log prior density.
 
     Those values are standardised given the other parameters: neither centred nor non-centred.
     """
-    xp, n_others = free.__array_namespace__(), len(groups.about)
-    change, values = free[:n_others] - groups.about, free[n_others:]
+    xp = values.__array_namespace__()
+    change = others - groups.about
     scaled = factor * xp.exp(groups.growth @ change + log_factor - groups.log_factor)
     pull = groups.pull + groups.pull_slopes @ change
     mean, root = standard_conditional(scaled.T @ groups.precision @ scaled, pull @ scaled)

@@ -68,7 +68,7 @@ def _one_leaf(leaf: Callable, state: IntegratorState, step_size: Array, seed: Ar
     return _Move(state, energy, acceptance, 1, 1, error > _DIVERGENT)
 
 
-def _tree(leaf: Callable, state: IntegratorState, step_size: Array, seed: Array) -> _Move:
+def _tree(leaf: Callable, state: IntegratorState, step_size: Array, seed: jax.Array) -> _Move:
     key = jax.random.wrap_key_data(seed, impl="threefry2x32")
     mass = jnp.ones_like(state.r)
     tree = build_tree(leaf, euclidean_kinetic_energy, state, mass, step_size, key, _DIVERGENT, MAX_DEPTH)
@@ -78,7 +78,7 @@ def _tree(leaf: Callable, state: IntegratorState, step_size: Array, seed: Array)
 
 
 def _transition(
-    depth: int, density: Whitened, steps_per_leaf: Array, state: IntegratorState, chance: tuple[Array, Array, Array]
+    depth: int, density: Whitened, steps_per_leaf: Array, state: IntegratorState, chance: tuple[Array, Array, jax.Array]
 ) -> tuple[IntegratorState, Array]:
     """The next state, and one vector of its statistics and parameters."""
     momentum, step_size, seed = chance

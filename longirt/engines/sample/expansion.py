@@ -68,7 +68,7 @@ def evaluate_expansion(
         size = jnp.abs(item @ at_mode) / (at_mode @ at_mode)
         item = jnp.where(at_mode != 0, item / size, item)
     if expansion.shift is not None:
-        centre = centre.at[:, 0].add(expansion.shift @ (item - expansion.item))
+        centre = jnp.asarray(centre).at[:, 0].add(expansion.shift @ (item - expansion.item))
     centre = centre if size is None else centre / size
     change = expansion.projection @ (item - expansion.item)
     features += regrouped(single(change) @ expansion.slopes, *features.shape[::-1]).T
@@ -99,7 +99,7 @@ def _visit_expansions(structure: Structure, parameters: Parameters, chunk: Chunk
 
     def mode_given(gradient: Array) -> Array:
         pseudo = Pseudo(centre, gradient, found.pseudo.precision[:, middle])
-        given = conditional(row, pseudo, data.person, len(chunk.count))
+        given = conditional(row, pseudo, data.person, len(chunk.copies))
         effects = row.group + (row.person * given.person_mean[data.person]).sum(-1)
         visit = given.visit_intercept + given.visit_slope * effects
         return channels(predictor(structure, row, effects, visit, scale_mean[data.person]))

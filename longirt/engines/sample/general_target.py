@@ -62,7 +62,7 @@ class GeneralTarget:
 
     def log_likelihood(self, parameters: Parameters, latent: Array) -> Array:
         """With the latent variables' prior and Jacobian. Terms are in single precision, and their total in double."""
-        total = 0.0
+        total = jnp.zeros(())
         for chunks in self.expansions:
             shape = jax.eval_shape(jax.vmap(partial(_is_real, self.structure)), chunks.panel).shape
             own, latent = jnp.split(latent, [math.prod(shape)])
@@ -128,7 +128,7 @@ def _expand(structure: Structure, parameters: Parameters, panel: Panel, found: A
     def shifted(block: Block, shift: Array) -> Block:
         width = block.own_item.shape[-1]
         row = block.row._replace(log_scale=block.row.log_scale + shift[-1])
-        return block._replace(item=block.item.at[..., :width].add(shift[:width]), row=row)
+        return block._replace(item=jnp.asarray(block.item).at[..., :width].add(shift[:width]), row=row)
 
     def features(shift: Array) -> tuple[Array, Array]:
         matched, _ = at._replace(blocks=[shifted(block, shift) for block in blocks]).matched(pseudo, moments)

@@ -41,9 +41,10 @@ class JointTarget:
         structure = self.structure
         n_rows, n_effects = data.person_design.shape
         row = loadings(parameters, data)
-        scale = jnp.zeros(self.n_persons)
+        person: Array = jnp.zeros((self.n_persons, n_effects))
+        visit: Array = jnp.zeros(n_rows)
+        scale: Array = jnp.zeros(self.n_persons)
         if expansion is None:
-            person, visit = jnp.zeros((self.n_persons, n_effects)), jnp.zeros(n_rows)
             _, pseudo = expand(structure, parameters.item, data, Predictor(row.mean, None, None))
         else:
             ends = np.cumsum(self.latent_sizes(n_rows, self.n_persons)[:2]).tolist()

@@ -36,7 +36,7 @@ def _total(structure: Structure, item: Array, item_design: Array, at: Predictor,
     item, item_design, at, values = single((item, item_design, at, values))  # a total has no tiny chances to lose
     habits = None if at.habit is None else jnp.moveaxis(at.habit, -1, 0)[..., None]
 
-    def add(total: Array, of_item: tuple[Array, Array, Array | None]) -> tuple[Array, None]:
+    def add(total: jax.Array, of_item: tuple[Array, Array, Array | None]) -> tuple[jax.Array, None]:
         own, own_values, habit = of_item
         found = _by_item(structure, own[None], item_design, at._replace(habit=habit), own_values[None])
         return total + found.astype(total.dtype), None
@@ -89,7 +89,7 @@ def _changes(structure: Structure, parameters: Parameters, chunk: Chunk, rule: R
     place = jnp.arange(len(data.person)) - jnp.searchsorted(data.person, data.person, method="compare_all")
     sign = ((place == 1) * 1.0 - (place == 0))[:, None, None]
     mean, variance, third = (
-        per_person(sign**power * (integral.interpolation * moment[:, :, None]).sum(-1), data.person, len(chunk.count))
+        per_person(sign**power * (integral.interpolation * moment[:, :, None]).sum(-1), data.person, len(chunk.copies))
         for power, moment in enumerate(weighted_moments(value, integral.visit_weight, -1), 1)
     )
     weight = integral.person_weight

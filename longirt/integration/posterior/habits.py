@@ -52,7 +52,7 @@ def _scores(structure: Structure, parameters: Parameters, chunk: Chunk, rule: Ru
         return response_log_prob(structure.family, parameters.item, data, at._replace(offset=offset + shift))
 
     def summed(values: Array) -> Array:
-        return per_person(values, data.person, len(chunk.count))
+        return per_person(values, data.person, len(chunk.copies))
 
     derivatives = jax.jvp(lambda shift: jax.jvp(log_prob, (shift,), (1.0,))[1], (0.0,), (1.0,))
     slope, bend = (part.reshape(-1, *integral.visit.shape) for part in stored(derivatives))

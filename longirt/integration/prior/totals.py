@@ -3,6 +3,7 @@
 With one more item, P(total = t) is the sum over its categories c of P(c) P(the total before it = t - the points of c).
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -44,12 +45,12 @@ def possible_totals(points: np.ndarray, exists: np.ndarray, most: int) -> Totals
 def _total_chances(before: Array, chances: Array) -> Array:
     """[total, row] from `Totals.before` and the answers' `chances` [item, category, row]."""
 
-    def add_item(so_far: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
+    def add_item(so_far: jax.Array, item: tuple[Array, Array]) -> tuple[jax.Array, None]:
         padded = jnp.pad(so_far, ((0, 1), (0, 0)))
         by_answer = (
             chance * padded.at[places].get(mode="promise_in_bounds") for places, chance in zip(*item, strict=True)
         )
-        return sum(by_answer), None
+        return reduce(jnp.add, by_answer), None
 
     no_items = jnp.zeros((before.shape[2], chances.shape[2])).at[0].set(1.0)
     return jax.lax.scan(add_item, no_items, (before, chances))[0]

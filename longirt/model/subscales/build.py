@@ -190,7 +190,7 @@ def _spread(part: Model) -> float:
     """The prior SD of the trait's own loadings."""
     known = (part.default_priors.get(name) for name in ("person_factor", "visit_sd", "residual_sd"))
     prior = next(filter(None, known), None)
-    return 1.0 if prior is None else float(prior.arguments[-1][0]) / (part.layout.unit if prior.kind != "Normal" else 1)
+    return 1.0 if prior is None else float(prior.arguments[-1][0] / (part.layout.unit if prior.kind != "Normal" else 1))
 
 
 def _free_the_unit(sites: Sites, own: Parameters, part: Model, name: str, trait: int) -> np.ndarray:

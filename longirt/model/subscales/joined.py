@@ -61,7 +61,7 @@ class JointSpecification(Specification):
     def data(self, rows: Rows) -> Data:
         assert isinstance(rows, JointRows)
         own = (replace(part, person=rows.person) for part in rows.parts)
-        return stacked_data(list(map(Specification.data, self.parts.values(), own, strict=False)))
+        return stacked_data(list(map(Specification.data, self.parts.values(), own, strict=True)))
 
 
 def joined_blocks(by_trait: list[list[tuple[int, ...]]]) -> list[tuple[int, ...]]:

@@ -111,12 +111,12 @@ def first_testlets(structure: Structure, blocks: list[Block]) -> list[int]:
 def linear_form(structure: Structure, blocks: list[Block], panel: Panel, scale: Array) -> Form:
     """`scale` [person] is the scale residual."""
     by_block = partial(_block_form, n_states(structure), panel, scale)
-    forms = list(map(by_block, blocks, first_testlets(structure, blocks), strict=False))
+    forms = list(map(by_block, blocks, first_testlets(structure, blocks), strict=True))
     starts = np.cumsum([0, *(block.n_factors for block in blocks)])
     zeros = jnp.zeros(np.broadcast_shapes(*(form.weight.shape[2:] for form in forms)), forms[0].weight.dtype)
     forms = [
         form._replace(weight=jnp.pad(form.weight + zeros, [(0, 0), (start, starts[-1] - end), *[(0, 0)] * 3]))
-        for form, start, end in zip(forms, starts, starts[1:], strict=False)
+        for form, start, end in zip(forms, starts[:-1], starts[1:], strict=True)
     ]
     form = jax.tree.map(lambda *fields: jnp.concatenate(fields), *forms)
     if not structure.carries_state:

@@ -56,9 +56,9 @@ def posterior_points(
     )
     of_person, of_visit = map(softmax, log_weights)
     scale = jnp.repeat(found.scale.T, table.shape[1], axis=1)
-    first_habits = np.cumsum([0, *(block.n_factors for block in blocks)]).tolist()
+    first_habits = np.cumsum([0, *(block.n_factors for block in blocks[:-1])]).tolist()
     at = list(
-        map(partial(_predictor, normals, scale), blocks, first_habits, first_testlets(structure, blocks), strict=False)
+        map(partial(_predictor, normals, scale), blocks, first_habits, first_testlets(structure, blocks), strict=True)
     )
     lasting = jnp.concatenate([normals.person, scale[None][: structure.visit_scale_varies]])
     weight = of_visit.reshape(panel.rows.size, -1)
@@ -75,7 +75,7 @@ def _predictor(normals: Normals, scale: Array, block: Block, first_habit: int, f
     states = jnp.moveaxis(normals.states, 0, -1).reshape(len(data.person), scale.shape[1], -1)
     effects = row.group[:, None] + (row.person[:, None] * person).sum(-1)
     effects += (row.period[:, None] * states[..., 1 : 1 + structure.n_periods]).sum(-1)
-    visit = states[..., 0]
+    visit: Array = states[..., 0]
     if row.visit.ndim > 1:  # among several traits; a score's visit term is its residual, and no part of its trait
         row, visit = row.with_one_visit_term(states[..., : row.visit.shape[1]] * structure.has_visit_term)
     habit = habit[..., first_habit : first_habit + len(item)]

@@ -58,7 +58,7 @@ def _solve_backwards(act: Action, transition: Array, _matvec: Any, added: Array)
 def over_visits(passed: Callable[..., Array], by_visit: tuple[Array, ...], added: Array, *, reverse: bool) -> Array:
     """y_j = added_j + passed(*by_visit_j, y at the visit handled before), starting from zero."""
 
-    def advance(last: Array, visit: list[Array]) -> tuple[Array, Array]:
+    def advance(last: jax.Array, visit: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
         value = visit[0] + passed(*visit[1:], last)
         return value, value
 

@@ -42,7 +42,7 @@ def along_series(given: Conditional, centre: Array, log_ratio: Callable[[Array],
     correlation = given.inner.transition[0, 0] * jnp.roll(sd, 1, axis=0) / sd
     fading = jnp.stack([correlation**degree for degree in range(_N_NODES)], axis=-1)
 
-    def advance(coefficients: Array, visit: tuple[Array, Array]) -> tuple[Array, None]:
+    def advance(coefficients: jax.Array, visit: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         return ((coefficients * visit[0]) @ basis * visit[1]) @ basis.T, None
 
     return jax.lax.scan(advance, jnp.zeros_like(ratios[0]).at[..., 0].set(1.0), (fading, ratios))[0][..., 0]

@@ -55,7 +55,7 @@ class _Derivatives(NamedTuple):
 
 def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: Rule) -> Output:
     """By person, the derivative of the scale residual's posterior mean; in total, the Hessian."""
-    data, n_persons = chunk.data, len(chunk.count)
+    data, n_persons = chunk.data, len(chunk.copies)
     integral = integral_at(structure, parameters, chunk, rule)
     directions = _directions(structure, integral, chunk)
     jacobian = loading_jacobian(parameters, data)[:, directions.loading]
@@ -93,11 +93,11 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
     node_scores = jnp.concatenate([per_person(part, data.person, n_persons) for part in by_row], axis=-1)
     weight = integral.person_weight[..., None]
     node_scores -= (weight * node_scores).sum((1, 2), keepdims=True)
-    between = jnp.einsum("irup,iruq->pq", chunk.count[:, None, None, None] * weight * node_scores, node_scores)
+    between = jnp.einsum("irup,iruq->pq", chunk.copies[:, None, None, None] * weight * node_scores, node_scores)
     scale_slope = (chunk.laplace.scale[:, :, None, None] * weight * node_scores).sum((1, 2))
 
     # Within visits. A person loading moves the predictor by the node's residual, so weights carry its moments.
-    node_weight = (chunk.count[:, None, None] * integral.person_weight)[data.person][:, :, None, None]
+    node_weight = (chunk.copies[:, None, None] * integral.person_weight)[data.person][:, :, None, None]
     pairs = jnp.einsum(
         "nrszu,nruj->nszrj", node_weight * moves[:, :, :, None] * moves[:, :, None], integral.interpolation
     )
@@ -135,7 +135,7 @@ def _by_response(family: Family, item: Array, data: Data) -> tuple[Array, Data, 
     n_rows, n_terms = data.item_design.shape
     own = item.shape[1] - n_terms
     to_item = jnp.broadcast_to(jnp.eye(own, own + n_terms), (len(item), n_rows, own, own + n_terms))
-    constant = jnp.zeros(to_item.shape[:-1])
+    constant: Array = jnp.zeros(to_item.shape[:-1])
     if (narrowed := family.narrowed(data.response.T, own)) is not None:
         data = data._replace(response=narrowed.response.T)
         to_item = jnp.pad(narrowed.chosen, [*[(0, 0)] * 3, (0, n_terms)])

@@ -30,7 +30,7 @@ class _Search(NamedTuple):
     conditional: Conditional
     pseudo: Pseudo
     distance: Array  # [person]: from the best point to the next Newton point
-    count: Array
+    n_steps: Array
 
 
 def laplace(structure: Structure, parameters: Parameters, data: Data, scale: Array, start: Conditional) -> Laplace:
@@ -77,10 +77,12 @@ def _search(
         )
         step = jnp.where(better, jnp.minimum(2 * best.step, 1.0), best.step / 3)
         chosen = Conditional(*by_person[3:], *by_visit[2:])
-        return _Search(by_person[0], by_visit[0], by_person[1], step, chosen, by_visit[1], by_person[2], best.count + 1)
+        return _Search(
+            by_person[0], by_visit[0], by_person[1], step, chosen, by_visit[1], by_person[2], best.n_steps + 1
+        )
 
     def unfinished(best: _Search) -> Array:
-        return (best.count < _MAX_STEPS) & ((best.distance > _TOLERANCE**2) & (best.step > 1e-6)).any()
+        return (best.n_steps < _MAX_STEPS) & ((best.distance > _TOLERANCE**2) & (best.step > 1e-6)).any()
 
     n_rows, n_channels, ones = len(data.person), 1 + structure.effects_on_offset, jnp.ones(n_persons)
     empty = Pseudo(*(jnp.zeros((n_rows,) + (n_channels,) * rank) for rank in (1, 1, 2)))

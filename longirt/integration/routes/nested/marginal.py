@@ -84,7 +84,7 @@ class Marginal:
             block = self._blocks[number]
             chunk = self._chunk(number, parameters, rule)
             if counts is not None:
-                chunk = chunk._replace(count=pad(counts[block.persons].astype(float), len(chunk.count)))
+                chunk = chunk._replace(copies=pad(counts[block.persons].astype(float), len(chunk.copies)))
             of_persons, of_rows, total = to_host(function(self.structure, parameters, chunk, rule))
             lane = number % _LANES  # totals may be many and large, so they are added up as they come
             totals[lane] = jax.tree.map(np.add, totals[lane], total) if lane in totals else total

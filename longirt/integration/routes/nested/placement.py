@@ -21,7 +21,7 @@ class Block(NamedTuple):
     """Whole persons, padded to the shape that all blocks share."""
 
     data: Data
-    copies: np.ndarray  # [person]: the `count` of `Chunk`
+    copies: np.ndarray  # [person]: as in `Chunk`
     persons: slice  # among the distinct persons
     n_rows: int  # without the padding
 

@@ -23,7 +23,7 @@ class Chunk(NamedTuple):
     """Whole persons, padded. Padding rows have no responses and belong to the last person, who is padding too."""
 
     data: Data
-    count: Array  # [person]: how many persons gave just these rows; zero for padding
+    copies: Array  # [person]: how many persons gave just these rows; zero for padding
     laplace: Laplace
     scale_log_weight: Array  # [i, r]
 
@@ -48,7 +48,7 @@ class Integral(NamedTuple):
 
 def integrate(structure: Structure, row: Loadings, item: Array, chunk: Chunk, rule: Rule) -> Integral:
     """Differentiable in `row` and `item`, with the standardised nodes held still."""
-    data, given, n_persons = chunk.data, chunk.laplace.conditional, len(chunk.count)
+    data, given, n_persons = chunk.data, chunk.laplace.conditional, len(chunk.copies)
     person = given.person_mean[:, :, None] + times(given.person_root[:, :, None], rule.person.at)
     log_prior = (
         rule.person.log_weight - (person**2).sum(-1) / 2 + (given.log_root() + chunk.scale_log_weight)[..., None]
@@ -158,7 +158,7 @@ def scores(structure: Structure, parameters: Parameters, chunk: Chunk, rule: Rul
         return loglik.sum(), loglik
 
     loglik, by_row = row_scores(total, parameters, chunk.data)
-    return Output(by_person=(loglik, per_person(by_row, chunk.data.person, len(chunk.count))))
+    return Output(by_person=(loglik, per_person(by_row, chunk.data.person, len(chunk.copies))))
 
 
 def posterior_points(structure: Structure, parameters: Parameters, chunk: Chunk, rule: Rule) -> Points:
