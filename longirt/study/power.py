@@ -34,6 +34,7 @@ MAX_SIZES = 100
 MAX_TRIALS = 1_000_000
 _TRIAL_RUN = 2000  # persons: enough that what is refused is the plan, not a chance gap in the answers
 _NUMBERS = ["estimate", "se", "p"]
+_DRAWS = 400  # or two for each parameter, which makes a linear function's standard error exact
 _LEAST_IN_AN_ARM = 3
 _TRIALS_FOR_A_WORKER = 40  # fewer do not repay its start and compilation
 
@@ -163,7 +164,8 @@ def _analysed(
 ) -> dict[tuple[str, Any], dict[str, Any]]:
     """By analysis and treated arm."""
     try:
-        fit = fit_model(build_model(checked_design(formula, data, options), options, bayesian=False), "ml")
+        model = build_model(checked_design(formula, data, options), options, bayesian=False)
+        fit = fit_model(model, "ml", draws=max(_DRAWS, 2 * len(model.start)))
         end = {plan.time: plan.visits[-1]}
         table = compare_with_scores(fit, plan.arm, end, levels=plan.arms, analyses=analyses, margin=margin)
     except (LongirtError, np.linalg.LinAlgError) as error:

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+import longirt
+from longirt.integration.routes.nested.curvature import needed_places
 from longirt.integration.routes.nested.marginal import Marginal
 from longirt.model.parameters import Parameters, flatten, unflatten
 from longirt.model.specification import by_person
@@ -36,3 +38,16 @@ def test_scores_and_hessian_match_finite_differences(model):
     assert np.linalg.norm(scores @ direction - (high - low) / 0.02) < 0.01 * np.linalg.norm(scores @ direction)
     change = (high_scores - low_scores).sum(0) / 0.02
     assert np.linalg.norm(hessian @ direction - change) < 0.02 * np.linalg.norm(change)
+
+
+def test_the_hessian_of_items_that_differ_in_categories_matches_finite_differences():
+    thresholds = [np.linspace(-3, 3, n + 1)[1:-1] for n in (2, 3, 4, 14)]
+    truth = {"threshold": thresholds, "person_sd": 1.0, "visit_sd": 0.5, "discrimination": 1.5}
+    data = longirt.simulate("q1:q4 ~ 1 + (1 | id)", longirt.schedule(200, (0, 4)), seed=1, **truth)
+    fit = longirt.fit("q1:q4 ~ week + (1 | id)", data, method="ml", item_effects={"q2": "week"})
+    marginal, point = marginal_of(fit), fit.estimate.point
+    assert len(needed_places(point.item)) < point.item.size
+    shapes, direction = Parameters(*map(np.shape, point)), flatten(fit.estimate.draws.take(0)) - flatten(point)
+    low, high = (marginal.gradient(unflatten(flatten(point) + step * direction, shapes), 0) for step in (-0.01, 0.01))
+    change = (high.total - low.total) / 0.02
+    assert np.linalg.norm(marginal.curvature(point, 0).total @ direction - change) < 0.02 * np.linalg.norm(change)

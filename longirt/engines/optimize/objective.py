@@ -15,7 +15,7 @@ from longirt.runtime import compiled, to_host
 _POLISHED = 1e-5  # the last decrement
 _NEARLY_POLISHED = 1e-3  # the same where the likelihood has a Monte Carlo error far above it
 _COSTLY_STALE = 0.25  # in squared standard errors
-_FEW_PARAMETERS = 150  # whose expansion takes longer to optimise than to run
+_LIGHT_WORK = 400_000  # free values times summands: a smaller expansion takes longer to optimise than to run
 _PERSONS_PER_PARAMETER = 2  # with fewer, the scores' covariance is shrunk before it stands in for the information
 
 
@@ -100,7 +100,7 @@ class Objective:
 
     def _expand(self, free: np.ndarray, gradient: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
         weights = np.zeros(len(self.coordinates.layout.constant)) if gradient is None else gradient
-        expand = _expand_few if len(free) <= _FEW_PARAMETERS else _expand_many
+        expand = _expand_few if len(free) * self.coordinates.layout.source.size <= _LIGHT_WORK else _expand_many
         return to_host(expand(self.coordinates, free, np.append(weights, 1.0)))
 
     def parameters(self, free: np.ndarray) -> Parameters:

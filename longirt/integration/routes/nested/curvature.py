@@ -29,10 +29,12 @@ from longirt.integration.routes.nested.quadrature import (
     loading_jacobian,
 )
 from longirt.integration.routes.nested.rules import Rule
-from longirt.model.families.base import Family
+from longirt.model.families.base import FAR, Family
 from longirt.model.parameters import Array, Parameters
 from longirt.model.predictor import Data, Predictor, Structure, response_log_prob
-from longirt.runtime import regrouped, stored
+from longirt.runtime import padded_sizes, regrouped, stored
+
+_MOSTLY_NEEDED = 0.7  # a share of the items' table above which picking from it saves nothing
 
 
 class _Directions(NamedTuple):
@@ -53,8 +55,18 @@ class _Derivatives(NamedTuple):
     channel_item: Array  # [c, n, k * a, g]
 
 
-def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: Rule) -> Output:
-    """By person, the derivative of the scale residual's posterior mean; in total, the Hessian."""
+def needed_places(item: np.ndarray) -> np.ndarray | None:
+    """Places in the flattened table of items, where much of it only marks absent categories. None stands for all."""
+    is_absent = abs(item.ravel()) > FAR / 2
+    (size,) = padded_sizes((needed_places, item.shape), int((~is_absent).sum()), least=8)
+    return np.argsort(is_absent, stable=True)[:size] if size < _MOSTLY_NEEDED * item.size else None
+
+
+def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: Rule, places: Array | None) -> Output:
+    """By person, the derivative of the scale residual's posterior mean; in total, the Hessian.
+
+    Both are in the other parameters, and then in those of the items at `places`.
+    """
     data, n_persons = chunk.data, len(chunk.copies)
     integral = integral_at(structure, parameters, chunk, rule)
     directions = _directions(structure, integral, chunk)
@@ -72,10 +84,14 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
 
     def in_item_parameters(values: Array) -> Array:
         """[n, p, last] from [n, k * a, last]."""
-        if item.shape[-1] == parameters.item.shape[-1] and not data.item_design.size:
+        if item.shape[-1] == parameters.item.shape[-1] and not data.item_design.size and places is None:
             return values
         by_item = regrouped(values, len(values), len(item), -1, 1, values.shape[-1])
-        widened = (by_item * stored(to_item.swapaxes(0, 1))[..., None]).sum(2)
+        weights = to_item
+        if places is not None:  # each is like an item of one parameter
+            owner, own = jnp.divmod(places, to_item.shape[-1])
+            by_item, weights = stored(by_item[:, owner]), to_item[owner, :, :, own, None]
+        widened = (by_item * stored(weights.swapaxes(0, 1))[..., None]).sum(2)
         return regrouped(widened, len(values), -1, values.shape[-1])
 
     loading_mean, loading_rest = about_visit_mean(factor * _of_channels(found.channel, directions.channel, 1))
@@ -110,10 +126,11 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
     for channel, channel_item in enumerate(found.channel_item):
         moved = single_weight * factor * (directions.channel == channel)[:, None]
         loading_item += jnp.einsum("npg,nsg->nps", channel_item, moved)
-    item_rest = in_item_parameters(item_rest).swapaxes(0, 1).reshape(parameters.item.size, -1)
+    item_rest = in_item_parameters(item_rest).swapaxes(0, 1).reshape(-1, point_weight.size)
     item_item = (item_rest * point_weight.ravel()) @ item_rest.T
     by_row_hessians = _item_hessians(structure, item, with_offset, integral.at, point_weight)
-    item_item += block_diag(*jnp.einsum("knap,knab,knbq->kpq", to_item, by_row_hessians, to_item))
+    within_items = block_diag(*jnp.einsum("knap,knab,knbq->kpq", to_item, by_row_hessians, to_item))
+    item_item += within_items if places is None else within_items[places][:, places]
     corner = jnp.einsum("nst,nsz,nzv->tv", jacobian, loading_loading, jacobian)
     edge = jnp.einsum("nst,nps->tp", jacobian, in_item_parameters(loading_item))
     within = jnp.block([[corner, edge], [edge.T, item_item]])

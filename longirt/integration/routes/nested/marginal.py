@@ -1,7 +1,7 @@
 """The likelihood with each person's latent variables integrated out, chunk by chunk to bound memory."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 
 from longirt.integration.points import Output, PointFunction, on_points
 from longirt.integration.routes.nested import quadrature
-from longirt.integration.routes.nested.curvature import curvature
+from longirt.integration.routes.nested.curvature import curvature, needed_places
 from longirt.integration.routes.nested.placement import Block, Placement, placed
 from longirt.integration.routes.nested.quadrature import Chunk
 from longirt.integration.routes.nested.rules import Nodes, Rule, rule, top_level
@@ -118,8 +118,9 @@ class Marginal:
         """Compile what a fit will need on all cores at once, instead of each piece when it is first called."""
         chunk = self._chunk(0, parameters, self.rule(0))
         usable = [level for level in levels if level <= self.top_level and not (level and self.structure.has_scale)]
-        calls = [(_curvature, 0), *((_scores, level) for level in usable)]
-        in_parallel(lambda call: call[0](self.structure, parameters, chunk, self.rule(call[1])), calls)
+        calls = [partial(_curvature, self.structure, parameters, chunk, self.rule(0), needed_places(parameters.item))]
+        calls += [partial(_scores, self.structure, parameters, chunk, self.rule(level)) for level in usable]
+        in_parallel(lambda call: call(), calls)
 
     def logliks(self, parameters: Parameters, level: int) -> np.ndarray:
         """[person]"""
@@ -142,7 +143,17 @@ class Marginal:
 
     def curvature(self, parameters: Parameters, level: int, weights: np.ndarray | None = None) -> Output:
         """The Hessian in the flattened parameters as `total`, with `weights` [person]; see `curvature.curvature`."""
-        return self.map(_curvature, parameters, self.rule(level), self._counts(weights))
+        places = needed_places(parameters.item)
+        found = self.map(
+            lambda *inputs: _curvature(*inputs, places), parameters, self.rule(level), self._counts(weights)
+        )
+        if places is None:
+            return found
+        n_others = len(found.total) - len(places)
+        to_all = np.eye(n_others + parameters.item.size)[np.r_[:n_others, n_others + places]]
+        return Output(
+            jax.tree.map(lambda slopes: slopes @ to_all, found.by_person), None, to_all.T @ found.total @ to_all
+        )
 
     def _counts(self, weights: np.ndarray | None) -> np.ndarray:
         """[distinct person]: the weight of all who gave just those rows."""
