@@ -37,16 +37,20 @@ def sensitivities(model: Model, mode: Mode) -> dict[str, np.ndarray]:
     robust_ratio: the standard error clustered by person over the model's. robust_df: the ratio's degrees of freedom.
     prior_sd: the prior's SD. unbounded: 1 where the likelihood has no finite maximum.
     """
-    slopes, typical = _slopes(model, mode), mode.typical
+    slopes = _slopes(model, mode)
+    typical = mode.typical
     whitened = slopes @ mode.root
     variance = (whitened**2).sum(1)
     varies = variance > 0
 
-    n_persons, robust, fourth = len(mode.scores), np.zeros(len(variance)), np.zeros(len(variance))
+    n_persons = len(mode.scores)
+    robust = np.zeros(len(variance))
+    fourth = np.zeros(len(variance))
     per_score = mode.root @ whitened.T
     for scores in np.array_split(mode.scores - mode.scores.mean(0), n_persons // 2000 + 1):
         influence = (scores @ per_score) ** 2
-        robust, fourth = robust + influence.sum(0), fourth + (influence**2).sum(0)
+        robust = robust + influence.sum(0)
+        fourth = fourth + (influence**2).sum(0)
     # Sites vary, and priors inform, whatever the persons' scores say.
     other = (((mode.prior_information + mode.between_groups) @ per_score) * per_score).sum(0).clip(0)
     total = robust * n_persons / between_person_df(model) + other
@@ -105,7 +109,8 @@ def _sandwich(model: Model, mode: Mode) -> tuple[np.ndarray, np.ndarray]:
 
 def between_person_df(model: Model) -> float:
     """Persons, less the fixed terms that only differences between persons can estimate."""
-    data, fixed = model.data, model.design.rows.fixed[model.rows]
+    data = model.data
+    fixed = model.design.rows.fixed[model.rows]
     same_person = (data.person[1:] == data.person[:-1])[:, None]
     varies_within = ((fixed[1:] != fixed[:-1]) & same_person).any(0)
     return float(max(len(model.persons) - max((~varies_within).sum(), 1), 1))

@@ -159,7 +159,8 @@ def build_model(design: Design, options: Options, *, bayesian: bool) -> Model:
     start = sites.starts()
     require_few_parameters(len(start))
     data, _, persons = by_person(specification.data(rows))
-    priors, all_notes = sites.priors(), (*design.notes, *notes)
+    priors = sites.priors()
+    all_notes = (*design.notes, *notes)
     model = Model(options, design, specification, data, chosen, persons, items, layout, start, priors, all_notes, sites)
     if options.replaced_priors:
         _ = model.priors  # refuses a wrong one now

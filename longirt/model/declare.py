@@ -70,7 +70,9 @@ def declare(
 ) -> tuple[Specification, Items, Sites, Layout, list[str]]:
     """`chosen` are the places in `design.rows` with a response. The last result is notes for the user."""
     rows = design.rows.take(chosen)
-    recipe, named, notes = design.recipe, MODELS[options.model], list[str]()
+    recipe = design.recipe
+    named = MODELS[options.model]
+    notes = list[str]()
     is_score = not recipe.has_items
     family = family_of(recipe, options)
     items = _items(recipe, rows, named, options, bayesian, notes)
@@ -193,7 +195,8 @@ def _heterogeneity(
     nothing = np.zeros((len(design.recipe.fixed_names), 0))
     if not (groups := options.uneven_groups(design.recipe)):
         return None, nothing, nothing, 1.0
-    rows, courses = design.rows.take(chosen), find_courses(design, chosen, groups)
+    rows = design.rows.take(chosen)
+    courses = find_courses(design, chosen, groups)
     if not design.recipe.has_items:
         if person_map.shape[1] == 1:  # a level alone has no change to follow
             courses = courses._replace(ends=np.ones((1, len(rows)), bool))
@@ -216,8 +219,10 @@ def _regressions(
     design: Design, rows: Rows, structure: Structure, options: Options, has_intercept: bool
 ) -> tuple[Coefficients, Coefficients, Coefficients]:
     """The trait's, the items' and the person scale's."""
-    recipe, replaced = design.recipe, options.replaced_priors
-    n_fixed, n_item_terms = rows.fixed.shape[1], rows.item_design.shape[1]
+    recipe = design.recipe
+    replaced = options.replaced_priors
+    n_fixed = rows.fixed.shape[1]
+    n_item_terms = rows.item_design.shape[1]
 
     def nothing(n_terms: int) -> Coefficients:
         return Coefficients(np.zeros((n_terms, 0)), (), np.zeros(0))
@@ -231,7 +236,8 @@ def _regressions(
     else:
         # Items free different terms, so columns are centred and scaled but never mixed. Fixed thresholds cannot absorb
         # a centring.
-        size, mapping = rows.item_design.std(0), np.zeros((n_fixed + n_item_terms, n_item_terms))
+        size = rows.item_design.std(0)
+        mapping = np.zeros((n_fixed + n_item_terms, n_item_terms))
         mapping[n_fixed:] = np.diag(1 / size)
         mapping[:1] -= 0.0 if has_intercept else rows.item_design.mean(0) / size
         item = Coefficients(mapping, ("item_coef",) * n_item_terms, size * ("item_coef" in replaced))
@@ -267,7 +273,9 @@ def _declare_variances(
     sites: Sites, design: Design, specification: Specification, unit: Unit, options: Options
 ) -> bool:
     """Returns whether the variances must be rescaled to the unit."""
-    recipe, structure, scaling = design.recipe, specification.structure, specification.scaling
+    recipe = design.recipe
+    structure = specification.structure
+    scaling = specification.scaling
     replaced = options.replaced_priors
     free_visit_sd = structure.has_visit_term and not structure.effects_on_offset
     person = starting_sds(len(scaling.person), recipe.person_blocks, 0.8)
@@ -295,7 +303,8 @@ def _declare_variances(
     for name, start in roots.items():
         size = 1.0 if name in replaced else unit.size  # a user's prior is in the user's units
         targets = sites.index.item[0, 0] if name == "residual_sd" else getattr(sites.index, name)
-        prior, basis = Prior("Normal", (0.0, unit.sd_spread)), size * np.eye(len(start))
+        prior = Prior("Normal", (0.0, unit.sd_spread))
+        basis = size * np.eye(len(start))
         sites.add(name, start * to_total * unit.size / size, prior, targets, basis, role="root")
     if specification.has_residual and not structure.has_serial:
         prior = Prior("HalfNormal", (unit.sd_spread * unit.size,))

@@ -32,7 +32,8 @@ _FEW_PERSONS = 36  # fewer than these do not widen it further
 
 MAX_DEVIATIONS = 1500
 
-_MOST_SHAPES, _LEAST_SHAPES = 6, 2  # of a course; beyond them the smoothest in time are kept
+_MOST_SHAPES = 6  # of a course; beyond them the smoothest in time are kept
+_LEAST_SHAPES = 2
 _USUAL_DEVIATIONS = 600  # more items or arms than give this many get fewer shapes
 _TOLERANCE = 1e-8
 
@@ -144,7 +145,8 @@ def _new_columns(columns: np.ndarray, own: np.ndarray | None) -> np.ndarray:
     """bool [column]: whether it adds to the item's own effects and to the columns before it."""
     if own is None or not own.size:
         return np.full(columns.shape[1], own is not None)
-    spanned, is_new = np.column_stack([np.ones(len(own)), own]), []
+    spanned = np.column_stack([np.ones(len(own)), own])
+    is_new = []
     for column in columns.T:
         wider = np.column_stack([spanned, column])
         is_new.append(not dependent_columns(wider))

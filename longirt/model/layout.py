@@ -92,7 +92,8 @@ def assemble(layout: Layout, values: Array) -> tuple[Parameters, Array]:
     values = xp.where(against & layout.oriented, -values, values)
     values = values * xp.where(layout.multiplier < 0, 1.0, values[..., layout.multiplier])
     flat = layout.constant + (layout.weight * values[..., layout.source]).sum(-1)
-    parameters, squares = unflatten(flat, layout.shapes), (layout.penalty * flat) ** 2
+    parameters = unflatten(flat, layout.shapes)
+    squares = (layout.penalty * flat) ** 2
     log_prior = -xp.where(layout.heavy_tailed, xp.log1p(squares), squares / 2).sum(-1)
     if layout.shrinks_spread and layout.coupling is not None:
         log_prior = log_prior - _mirror_penalty(parameters.spread, (layout.coupling.start**2).sum(0), layout.unit)
@@ -172,15 +173,19 @@ class Sites:
         trait: int = 0,
     ) -> None:
         """Add values to the site `name`. Value v adds `basis[v]` to `targets`; by default each has its own target."""
-        start, targets = np.atleast_1d(np.asarray(start, float)), np.ravel(targets).astype(int)
+        start = np.atleast_1d(np.asarray(start, float))
+        targets = np.ravel(targets).astype(int)
         if not len(start):
             return
         if basis is None:
-            value, target, weight = np.arange(len(targets)), targets, np.ones(len(targets))
+            value = np.arange(len(targets))
+            target = targets
+            weight = np.ones(len(targets))
         else:
             basis = np.reshape(basis, (len(start), len(targets)))
             value, column = np.nonzero(basis)
-            target, weight = targets[column], basis[value, column]
+            target = targets[column]
+            weight = basis[value, column]
         piece = _Piece(start, prior, value, target, weight, role, multiplier, trait)
         self._pieces.setdefault(name, []).append(piece)
 

@@ -32,7 +32,10 @@ class Responses(dist.Distribution):
     pytree_aux_fields = ("family",)
 
     def __init__(self, family: Family, item: Array, data: Data, at: Predictor) -> None:
-        self.family, self.item, self.data, self.at = family, item, data, at
+        self.family = family
+        self.item = item
+        self.data = data
+        self.at = at
         super().__init__(batch_shape=data.response.shape, validate_args=False)
 
     @property

@@ -94,6 +94,7 @@ class Options:
 
     def given(self, name: str) -> bool:
         """Whether an option differs from its default."""
-        value, default = getattr(self, name), getattr(Options, name)
+        value = getattr(self, name)
+        default = getattr(Options, name)
         is_none = value is None or value is False or (isinstance(value, dict) and not value)
         return not is_none and not (isinstance(value, str) and value == default)

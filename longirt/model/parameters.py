@@ -74,7 +74,8 @@ def flatten(parameters: Parameters) -> Array:
 
 def with_sites_as_persons(parameters: Parameters) -> Parameters:
     """For `Data.with_sites_as_persons`: the effects of a site that has no estimate join the person's."""
-    n_effects, n_sites = parameters.person_factor.shape[-1], parameters.group_factor.shape[-1]
+    n_effects = parameters.person_factor.shape[-1]
+    n_sites = parameters.group_factor.shape[-1]
     leading = [(0, 0)] * np.ndim(parameters.visit_sd)
     factor = np.pad(parameters.person_factor, [*leading, (0, n_sites), (0, n_sites)])
     factor[..., n_effects:, n_effects:] = parameters.group_factor

@@ -97,7 +97,8 @@ class Residuals(NamedTuple):
 
     @classmethod
     def shapes(cls, structure: Structure, data: Data) -> Residuals:
-        n_persons, (n_rows, n_effects) = int(data.person.max()) + 1, data.person_design.shape
+        n_persons = int(data.person.max()) + 1
+        n_rows, n_effects = data.person_design.shape
         n_habits = data.response.shape[1] * structure.has_habits
         states = (n_rows, structure.n_periods), (n_rows, structure.n_testlets)
         return cls((n_persons, n_effects), (n_rows,), (n_persons,), (n_persons, n_habits), *states)
@@ -155,7 +156,8 @@ def loadings(parameters: Parameters, data: Data) -> Loadings:
     xp = parameters.coef.__array_namespace__()
     ones = xp.ones(len(data.person))
     effects = xp.take_along_axis(parameters.group_effect, xp.maximum(data.group_level, 0), axis=0)
-    n_normals, link = parameters.person_factor.shape[1], parameters.visit_scale_link
+    n_normals = parameters.person_factor.shape[1]
+    link = parameters.visit_scale_link
     on_person, on_visit = (data.spread_design @ part for part in xp.split(parameters.spread, [n_normals], axis=1))
     visit = parameters.visit_sd + on_visit.reshape(len(ones), *parameters.visit_sd.shape)
     if parameters.visit_scale_coef.size or parameters.visit_scale_sd.size:
@@ -178,7 +180,8 @@ def loadings(parameters: Parameters, data: Data) -> Loadings:
 
 def log_visit_scale(parameters: Parameters, design: Array) -> Array:
     """[..., row]: for the median person. It is centred so that `visit_sd` stays near the root mean square SD."""
-    coef, sd = parameters.visit_scale_coef, parameters.visit_scale_sd
+    coef = parameters.visit_scale_coef
+    sd = parameters.visit_scale_sd
     return coef @ design.T - (coef**2).sum(-1, keepdims=True) - (sd**2).sum(-1, keepdims=True)
 
 
@@ -230,7 +233,8 @@ def predictor_given(structure: Structure, parameters: Parameters, data: Data, re
     states = xp.concatenate([visit[:, None], residuals.period], axis=1)
     if structure.carries_state:
         order = in_sequence(structure, data)
-        back, person = xp.argsort(order), data.person[order]
+        back = xp.argsort(order)
+        person = data.person[order]
         earlier = xp.where((person == xp.roll(person, 1)) & (np.arange(len(order)) > 0), xp.roll(order, 1), -1)
         states = carried(states_kept(structure, row, data, earlier[back])[order], states[order])[back]
     effects = row.group + (row.person * residuals.person[data.person]).sum(-1) + (row.period * states[:, 1:]).sum(-1)

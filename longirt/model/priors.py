@@ -107,10 +107,12 @@ def _free_shape(prior: dist.Distribution) -> tuple[int, ...]:
 def constrain(layout: Layout, priors: Mapping[str, Any], free: Array) -> tuple[Array, Array]:
     """The sites' values end to end, and the log prior density of the unconstrained values `free`."""
     values: dict[str, Array] = {}
-    log_density, start = 0.0, 0
+    log_density = 0.0
+    start = 0
     for site in layout.sites:
         prior = distribution(priors[site.name], values)
-        shape, transform = _free_shape(prior), biject_to(prior.support)
+        shape = _free_shape(prior)
+        transform = biject_to(prior.support)
         part = free[start : start + math.prod(shape)].reshape(shape)
         start += part.size
         values[site.name] = value = transform(part)
@@ -132,7 +134,8 @@ def describe_priors(layout: Layout, defaults: Mapping[str, Prior], replaced: Map
     def shown(value: Any) -> str:
         if isinstance(value, str):
             return value
-        low, high = np.min(value), np.max(value)
+        low = np.min(value)
+        high = np.max(value)
         return f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"
 
     def call(kind: str, arguments: Any) -> str:

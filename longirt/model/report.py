@@ -49,7 +49,8 @@ def _of_several(
     specification: Specification, group_levels: Sequence[Sequence[Any]], draws: Parameters
 ) -> dict[str, Quantity]:
     """Each trait's own, and the correlations over all traits in place of those within each."""
-    parts, structure = specification.subscales, specification.structure
+    parts = specification.subscales
+    structure = specification.structure
     own = (report(part, group_levels, alone(structure, draws, trait)) for trait, part in enumerate(parts.values()))
     quantities = by_trait(dict(zip(parts, own, strict=True)))
     person, group = (
@@ -73,9 +74,13 @@ def _group_terms(specification: Specification) -> list[str]:
 
 
 def _regressions_and_items(specification: Specification, draws: Parameters) -> dict[str, Quantity]:
-    recipe, structure, scaling = specification.recipe, specification.structure, specification.scaling
-    xp, items = draws.item.__array_namespace__(), {"item": recipe.items}
-    own, n_fixed = draws.item.shape[-1] - scaling.item.shape[1], len(recipe.fixed_names)
+    recipe = specification.recipe
+    structure = specification.structure
+    scaling = specification.scaling
+    xp = draws.item.__array_namespace__()
+    items = {"item": recipe.items}
+    own = draws.item.shape[-1] - scaling.item.shape[1]
+    n_fixed = len(recipe.fixed_names)
     coef = draws.coef @ scaling.fixed.T
     n_sloped = structure.family.n_slope_terms
     item_coef = draws.item[..., own + n_sloped :] @ scaling.item[:, n_sloped:].T
@@ -117,7 +122,8 @@ def scale_spread(draws: Parameters) -> Array:
 
     The covariates' share of ln epsilon is taken as normal; their design is whitened, so its variance is a sum.
     """
-    xp, (nodes, weights) = draws.item.__array_namespace__(), np.polynomial.hermite_e.hermegauss(41)
+    xp = draws.item.__array_namespace__()
+    nodes, weights = np.polynomial.hermite_e.hermegauss(41)
     sd = xp.sqrt(draws.scale_sd**2 + (draws.scale_coef[:, 1:] ** 2).sum(-1))
     item_part = xp.log(xp.median(draws.item[..., 0] ** 2, axis=1, keepdims=True) + 1e-30)
     log_noise = xp.logaddexp(2 * (draws.scale_coef[:, :1] + sd[:, None] * nodes), item_part) / 2
@@ -145,7 +151,9 @@ def _aligned(values: Array, coding: Coding, axis: str) -> Quantity:
 
 
 def _variances(specification: Specification, draws: Parameters) -> dict[str, Quantity]:
-    recipe, structure, scaling = specification.recipe, specification.structure, specification.scaling
+    recipe = specification.recipe
+    structure = specification.structure
+    scaling = specification.scaling
     quantities = _covariance(
         "person", "effect", _person_loadings(specification, draws), recipe.person_names, recipe.person_blocks
     ) | _covariance(
@@ -166,13 +174,16 @@ def _variances(specification: Specification, draws: Parameters) -> dict[str, Qua
 
 def _person_loadings(specification: Specification, draws: Parameters) -> Array:
     """[draw, effect, normal] in the user's units. Where visit SDs vary, the scale residual is the last normal."""
-    factor, link = draws.person_factor, draws.visit_scale_link[..., None]
+    factor = draws.person_factor
+    link = draws.visit_scale_link[..., None]
     xp = factor.__array_namespace__()
     return specification.scaling.person @ (xp.concatenate([factor, link], axis=-1) if link.size else factor)
 
 
 def _within_persons(specification: Specification, draws: Parameters) -> dict[str, Quantity]:
-    recipe, structure, scaling = specification.recipe, specification.structure, specification.scaling
+    recipe = specification.recipe
+    structure = specification.structure
+    scaling = specification.scaling
     xp = draws.item.__array_namespace__()
     quantities = {
         "period_sd": Quantity(abs(draws.period_sd), {"period": [":".join(key) for key in recipe.periods]}),
@@ -214,7 +225,9 @@ def _heterogeneity(specification: Specification, draws: Parameters) -> dict[str,
     """The SD between persons in each arm, of the trait's change or else of the trait, and each item's deviations."""
     if (arms := specification.arms) is None:
         return {}
-    recipe, scaling, xp = specification.recipe, specification.scaling, draws.item.__array_namespace__()
+    recipe = specification.recipe
+    scaling = specification.scaling
+    xp = draws.item.__array_namespace__()
     spread = xp.einsum("aet,dtu->daeu", arms.fixed @ scaling.spread, draws.spread)
     person = xp.einsum("aet,dtu->daeu", arms.person_design @ scaling.person, draws.person_factor) + spread[..., :-1]
     visit = draws.visit_sd[:, None, None] + spread[..., -1]
@@ -226,7 +239,8 @@ def _heterogeneity(specification: Specification, draws: Parameters) -> dict[str,
     if specification.structure.has_serial and arms.follows_change:
         decay = xp.logaddexp(0.0, -draws.serial) @ arms.serial_design.T
         variance -= 2 * visit[..., 0] * visit[..., 1] * xp.exp(-decay * arms.duration / scaling.gap)
-    sd, name = xp.sqrt(variance), "change_sd" if arms.follows_change else "trait_sd"
+    sd = xp.sqrt(variance)
+    name = "change_sd" if arms.follows_change else "trait_sd"
     quantities = {}
     has_own_formula = specification.structure.has_visit_scale or specification.structure.serial_within
     if (person.size or specification.structure.has_visit_term) and not has_own_formula:

@@ -48,7 +48,8 @@ def whitening_apart(design: np.ndarray, apart: Sequence[int]) -> np.ndarray:
 def constrained_basis(design: np.ndarray, constraints: np.ndarray) -> tuple[np.ndarray, list[int]]:
     """Coefficients that satisfy the constraints, as basis @ the free ones, and which ones are free."""
     size = np.maximum(np.sqrt((design**2).mean(0)), 1e-300)
-    basis, free = np.eye(design.shape[1]), list(range(design.shape[1]))
+    basis = np.eye(design.shape[1])
+    free = list(range(design.shape[1]))
     for constraint in constraints / size:
         on_free = constraint @ basis
         matters = np.abs(on_free) > 1e-9 * np.abs(constraint).max()

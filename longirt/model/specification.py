@@ -11,7 +11,10 @@ from longirt.model.heterogeneity import Arms
 from longirt.model.predictor import Data, Structure
 from longirt.model.scaling import Scaling
 
-POINTS, ANCHORS, LOGITS, SDS = "points", "the anchors' units", "log odds", "SDs of the trait"
+POINTS = "points"
+ANCHORS = "the anchors' units"
+LOGITS = "log odds"
+SDS = "SDs of the trait"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ class Stated:
     """Hands out the user's values by name, checked and broadcast, and knows which were never asked for."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values, self._asked = values, set[str]()
+        self._values = values
+        self._asked = set[str]()
 
     def __contains__(self, name: str) -> bool:
         return name in self._values

@@ -43,7 +43,8 @@ def fresh(keep: Array) -> Array:
 def carried(keep: Array, new: Array) -> Array:
     """The states for rows in sequence, from their z. Each pass doubles the span of rows that has been summed."""
     xp = keep.__array_namespace__()
-    states, span = fresh(keep) * new, 1
+    states = fresh(keep) * new
+    span = 1
     while span < len(keep):  # the first row keeps nothing, so nothing comes round from the end
         states = states + keep * xp.roll(states, span, axis=0)
         keep = keep * xp.roll(keep, span, axis=0)

@@ -38,7 +38,8 @@ def declare_covariance(
             sites.add(f"{name}_factor", values, prior, index[np.ix_(block, block)], basis, role="root")
         return
 
-    factor, to_model = mapping * start * unit, np.linalg.inv(mapping)
+    factor = mapping * start * unit
+    to_model = np.linalg.inv(mapping)
     sd = np.linalg.norm(factor, axis=1)
     # basis[i, j] is the model's factor when entry (i, j) of the user's is 1.
     basis = np.einsum("ai,bj->ijab", to_model, np.eye(len(sd)))
@@ -50,7 +51,8 @@ def declare_covariance(
         scaled = factor[block] / sd[block, None]
         site = f"{name}_corr" if number == 0 else f"{name}_corr_{number + 1}"
         multiplier = (f"{name}_sd", np.repeat(block, len(block)))
-        root, prior = np.linalg.cholesky(scaled @ scaled.T), Prior("LKJCholesky", ())
+        root = np.linalg.cholesky(scaled @ scaled.T)
+        prior = Prior("LKJCholesky", ())
         sites.add(site, root.ravel(), prior, index, basis[np.ix_(block, block)], multiplier=multiplier)
 
 

@@ -24,7 +24,8 @@ def along_ridge(mode: Mode) -> Mode:
 
 def without_flat_tops(mode: Mode, objective: Callable[[np.ndarray], float]) -> Mode:
     """Where a variance is just about zero the likelihood is quartic in its root, and its curvature says nothing."""
-    root, widths = mode.root, np.linalg.norm(mode.root, axis=1)
+    root = mode.root
+    widths = np.linalg.norm(mode.root, axis=1)
     suspects = np.flatnonzero(mode.coordinates.layout.has_role("root") & (np.abs(mode.free) < widths))
     top = objective(mode.free) if len(suspects) else 0.0
     for value in suspects:
@@ -50,7 +51,8 @@ def t_draws(size: int, n_draws: int, df: float, seed: np.random.SeedSequence) ->
 
     The normal parts have exactly zero mean and unit covariance, so a linear function's error has no Monte Carlo noise.
     """
-    rng, n_pairs = np.random.default_rng(seed), (n_draws + 1) // 2
+    rng = np.random.default_rng(seed)
+    n_pairs = (n_draws + 1) // 2
     normal = rng.standard_normal((n_pairs, size))
     if n_pairs >= size:
         values, vectors = np.linalg.eigh(normal.T @ normal / n_pairs)

@@ -28,7 +28,8 @@ class Funnel(NamedTuple):
 
     def __call__(self, free: Array) -> tuple[Array, Array]:
         """The widened values, and the log-Jacobian."""
-        xp, change = free.__array_namespace__(), free - self.about
+        xp = free.__array_namespace__()
+        change = free - self.about
         factor = self.factor + self.factor_slopes @ change
         root = xp.linalg.cholesky(self.rest + xp.tensordot(factor @ factor.T, self.by_covariance, 2))
         standard = self.to_standard @ change
@@ -70,7 +71,8 @@ def locate(coordinates: Coordinates, free: Array) -> tuple[Parameters, Array]:
     from longirt.model.priors import constrain  # maximum likelihood never pays for importing NumPyro
 
     n_others = len(free) if groups is None else len(groups.about)
-    others, effects = free[:n_others], free[n_others:]
+    others = free[:n_others]
+    effects = free[n_others:]
     others, log_funnel = (others, 0.0) if groups is None else groups.funnel(others)
     stretched, log_stretch = (others, 0.0) if stretch is None else stretch(others)
     values, log_prior = constrain(layout, priors, jnp.concatenate([stretched, effects]))

@@ -45,7 +45,10 @@ def _profile(
     def products(columns: Array, weight: Array) -> Array:
         return jnp.tensordot(columns * weight, columns, ((1, 2), (1, 2)))
 
-    weighted, log_determinant, n_scores, mapping = 0.0, 0.0, 0.0, to_columns(parameters)
+    weighted = 0.0
+    log_determinant = 0.0
+    n_scores = 0.0
+    mapping = to_columns(parameters)
     for (scaled, whitened, by_person), panel, weight in zip(parts, groups, weights, strict=True):
         weighted += products(scaled, weight) - products(whitened, weight)
         log_determinant += by_person @ weight

@@ -79,11 +79,15 @@ def _held_at_zero(layout: Layout) -> Layout:
 
 def _with_effects(model: Model, likelihood: OverGroups, found: Expansion, mode: Mode) -> Mode:
     """The mode in the whole model. Its free values gain a standard normal for each effect, independent of the rest."""
-    law, n_effects, shapes = found.law, len(found.law.mean), model.layout.shapes
+    law = found.law
+    n_effects = len(found.law.mean)
+    shapes = model.layout.shapes
     effect_places = unflatten(np.arange(len(model.layout.constant)), shapes).group_effect.ravel()
-    effect_places, others = effect_places[likelihood.effects.places], _other_parameters(shapes)
+    effect_places = effect_places[likelihood.effects.places]
+    others = _other_parameters(shapes)
     flat = np.zeros(len(model.layout.constant))
-    flat[others], flat[effect_places] = flatten(mode.parameters), law.mean
+    flat[others] = flatten(mode.parameters)
+    flat[effect_places] = law.mean
     jacobian = np.zeros((len(flat), len(mode.free) + n_effects))
     jacobian[others, :-n_effects] = mode.jacobian
     jacobian[effect_places, :-n_effects] = likelihood.mean_slopes(found) @ mode.jacobian
@@ -140,8 +144,10 @@ def by_person(likelihood: OverGroups, found: Expansion, mode: Mode) -> Mode:
 
 
 def item_model_effects(model: Model, likelihood: OverGroups, found: Expansion) -> Effects:
-    law, shape = found.law, model.layout.shapes.group_effect
-    slopes, root = likelihood.mean_slopes(found), law.factor @ np.linalg.cholesky(law.standard_covariance)
+    law = found.law
+    shape = model.layout.shapes.group_effect
+    slopes = likelihood.mean_slopes(found)
+    root = law.factor @ np.linalg.cholesky(law.standard_covariance)
 
     def at(draws: Parameters, normals: np.ndarray) -> np.ndarray:
         effects = np.zeros((len(normals), math.prod(shape)))
@@ -207,7 +213,8 @@ def _covariance_directions(model: Model) -> np.ndarray:
 def _funnel(likelihood: OverGroups, found: Expansion, mode: Mode) -> Funnel:
     """Along the directions that the groups' variation, at the mode or a standard error away, adds most to."""
     information, located = _location(likelihood, mode)
-    effects, factor = likelihood.effects, mode.parameters.group_factor
+    effects = likelihood.effects
+    factor = mode.parameters.group_factor
     root = np.zeros((len(located), located.sum()))
     root[located] = np.linalg.inv(np.linalg.cholesky(information[np.ix_(located, located)])).T
     errors = found.law.net(found.quadratic.pull_slopes) @ mode.jacobian @ root
@@ -230,7 +237,9 @@ def for_sampler(model: Model, likelihood: OverGroups, found: Expansion, mode: Mo
 
     Levels of different factors are standardised apart, and the root has the correlation that this leaves.
     """
-    effects, law, (n_levels, width) = likelihood.effects, found.law, model.layout.shapes.group_effect
+    effects = likelihood.effects
+    law = found.law
+    n_levels, width = model.layout.shapes.group_effect
     factor_of = model.specification.factor_of_column()
     same_level = effects.at_every_level(1.0 * (factor_of[:, None] == factor_of))
     own = same_level * law.precision

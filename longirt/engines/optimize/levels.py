@@ -26,11 +26,13 @@ def refined(objective: Objective, marginal: Integrated, rough: Maximum) -> tuple
     point, information, _ = rough
     # With many persons each is integrated well long before the total is, and the next level gains far more.
     tolerance = np.clip(_PERSON_ERROR * marginal.n_persons, _MAXIMUM_ERROR, 25 * _MAXIMUM_ERROR)
-    coarse, error = point, np.inf
+    coarse = point
+    error = np.inf
     # Gradients are compared, since values alone can agree by luck.
     while objective.level < marginal.top_level and error >= tolerance:
         objective.level += 1
-        coarse, point = point, objective.evaluate(point.free)
+        coarse = point
+        point = objective.evaluate(point.free)
         error = _squared_move(objective, information, point.gradient - coarse.gradient)
         if error > _PERSON_ERROR * marginal.n_persons:
             objective.curvature_level = objective.level
@@ -72,7 +74,8 @@ def _finer_logliks(marginal: Integrated, point: Point, level: int, coarse: np.nd
             following[persons] = marginal.logliks_of(persons, parameters, level)
         else:
             following = next(finer)
-        coarse, fine = fine, following
+        coarse = fine
+        fine = following
     return float((fine - found.loglik).sum()), distance(coarse, fine)
 
 

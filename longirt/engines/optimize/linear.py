@@ -118,8 +118,10 @@ class LinearModel:
 
     def mode(self) -> Mode:
         """As in lme4, the coefficients' covariance is the one given the variances."""
-        layout, varying = self.model.layout, self.is_variance
-        start, typical = self._evaluate(self.start[varying]), self.typical
+        layout = self.model.layout
+        varying = self.is_variance
+        start = self._evaluate(self.start[varying])
+        typical = self.typical
         maximum = maximize(self._evaluate, self._information, start, typical[varying], tolerance=1e-7, stale=1e-5)
         free = self._free(maximum.point.free)
         profile = maximum.point.details.profile
@@ -128,7 +130,8 @@ class LinearModel:
         # The profile's linear parameters, as values of the sites.
         targets = self._linear_targets
         used = layout.weight[targets, 0] != 0
-        linear, weight = layout.source[targets[used], 0], layout.weight[targets[used], 0]
+        linear = layout.source[targets[used], 0]
+        weight = layout.weight[targets[used], 0]
         free[linear] = profile.linear[used] / weight
         information = profile.information[np.ix_(used, used)] * np.outer(weight, weight)
 
@@ -139,7 +142,8 @@ class LinearModel:
         beyond_persons[linear[self.n_fixed :], linear[self.n_fixed :]] = 1.0
         scores = np.zeros((len(person_scores), len(free)))
         scores[:, linear] = person_scores[:, used] * weight * self.weights[:, None]
-        parameters, jacobian = self._parameters(free), self._jacobian(free)
+        parameters = self._parameters(free)
+        jacobian = self._jacobian(free)
         # Where the terms fit the scores exactly, the likelihood has no maximum but what rounding gives it.
         is_exact = self._has_residual_rows() and parameters.item[0, 0] < _LEAST_RESIDUAL * layout.unit
         converged = maximum.converged and not is_exact
@@ -150,7 +154,8 @@ class LinearModel:
 
         Sites' effects follow the coefficients. They have no scores, and where there are sites the variances have none.
         """
-        profile, n_fixed = self._profile(mode.parameters), self.products.n_fixed
+        profile = self._profile(mode.parameters)
+        n_fixed = self.products.n_fixed
         assert profile is not None
         change = self._parameters(free).coef - mode.parameters.coef
         moved = profile.covariance[:, :n_fixed] @ np.linalg.solve(profile.covariance[:n_fixed, :n_fixed], change)
@@ -162,7 +167,8 @@ class LinearModel:
 
     def _variance_scores(self, mode: Mode) -> np.ndarray:
         if self._scored[0] is not mode:
-            persons, scores = NormalPersons(self.model.data), np.zeros(mode.scores.shape)
+            persons = NormalPersons(self.model.data)
+            scores = np.zeros(mode.scores.shape)
             for value in np.flatnonzero(self.is_variance):
                 step = _STEP * self.typical * (np.arange(len(mode.free)) == value)
                 above, below = (persons.posterior(self._parameters(mode.free + move))[1] for move in (step, -step))

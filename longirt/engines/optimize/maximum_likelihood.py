@@ -51,21 +51,26 @@ class _Found(NamedTuple):
 def maximum_likelihood(
     model: Model, method: str, *, robust: bool, n_draws: int | None, seed: np.random.SeedSequence
 ) -> Estimate:
-    recipe, structure = model.design.recipe, model.specification.structure
+    recipe = model.design.recipe
+    structure = model.specification.structure
     if method == "reml" and structure.visit_scale_varies:
         raise LongirtError("REML does not apply where persons differ in their visit SD. Use method='ml' or 'nuts'.")
     is_normal = structure.family.is_normal and not structure.visit_scale_varies
     found = _of_scores(model, method) if is_normal else _with_groups(model) if recipe.groups else _of_items(model)
     model = found.model
     confined = along_ridge(found.mode)
-    mode, df = without_flat_tops(confined, found.objective), between_person_df(model)
-    entries, root, satterthwaite = sensitivities(model, mode), mode.root, found.satterthwaite
+    mode = without_flat_tops(confined, found.objective)
+    df = between_person_df(model)
+    entries = sensitivities(model, mode)
+    root = mode.root
+    satterthwaite = found.satterthwaite
     if recipe.survey:
         penalty = mode.prior_information * (not is_normal)  # a score's holds what the scores here stand for
         root, df, satterthwaite = sandwich(model, mode._replace(prior_information=penalty), found.scores_at)
         entries["robust_df"] = np.minimum(entries["robust_df"], df)
     elif robust:
-        root, satterthwaite = robust_root(model, mode), None
+        root = robust_root(model, mode)
+        satterthwaite = None
     elif found.for_few_groups is not None:
         root = root @ found.for_few_groups
     robust = robust or bool(recipe.survey)
@@ -74,7 +79,8 @@ def maximum_likelihood(
     steps, tail_scale = t_draws(len(root), n_draws or max(DEFAULT_DRAWS, 2 * len(root)), max(df, _MIN_TAIL_DF), seed)
     # Maximum likelihood divides by the persons where it should by `df`. Undoing that is exact in a balanced design.
     widening = 1.0 if robust or method == "reml" else float(np.sqrt(len(model.persons) / df))
-    steps, tail_scale = steps * widening @ root.T, tail_scale * widening
+    steps = steps * widening @ root.T
+    tail_scale = tail_scale * widening
     batches = [locate(mode.coordinates, mode.free + batch)[0] for batch in np.array_split(steps, len(steps) // 200 + 1)]
     draws = Parameters(*map(np.concatenate, zip(*batches, strict=True)))
     estimate = Estimate(
@@ -99,7 +105,8 @@ def maximum_likelihood(
 
 def _of_scores(model: Model, method: str) -> _Found:
     kind = LinearModel if model.specification.structure.is_plain else GeneralLinearModel
-    sets, restricted = many_sets(model), method == "reml"
+    sets = many_sets(model)
+    restricted = method == "reml"
     linear = (
         kind(model, restricted=restricted) if sets is None else NestedLinearModel(model, sets, restricted=restricted)
     )
@@ -119,7 +126,8 @@ def _of_items(model: Model) -> _Found:
 
 
 def _with_groups(model: Model) -> _Found:
-    structural, likelihood = without_effects(model), over_groups(model)
+    structural = without_effects(model)
+    likelihood = over_groups(model)
     mode, objective, loglik, error = likelihood_mode(structural, likelihood, is_sampled=likelihood.is_sampled)
     expansion = likelihood.expansion(mode.parameters, objective.level)
     widened, satterthwaite = for_few_groups(model, likelihood, expansion, mode)

@@ -23,7 +23,8 @@ from longirt.runtime import compiled, meanwhile, to_host
 
 _WIDEST_PRIOR = 3.0  # typical sizes
 # Maximum likelihood needs one point on a ridge. This pull picks one, and costs no fit.
-_RIDGE_CENTRE, _RIDGE_SD = -1.5, 3.0
+_RIDGE_CENTRE = -1.5
+_RIDGE_SD = 3.0
 
 
 @partial(compiled, light=True)
@@ -47,7 +48,8 @@ def likelihood_mode(model: Model, marginal: Integrated, *, is_sampled: bool) -> 
         objective.parameters(start)
     rough, _ = _highest_maximum(model, objective, start, 0.005, np.inf)
     if model.specification.structure.family.is_normal:  # nothing is left for sampling or a finer rule to add
-        maximum, error = objective.polish(*rough[:2]), 0.0
+        maximum = objective.polish(*rough[:2])
+        error = 0.0
         loglik = float(maximum.point.details.gradient.loglik.sum())
     elif is_sampled:
         assert not isinstance(marginal, Marginal)

@@ -73,10 +73,13 @@ class NestedLinearModel(DifferencedLinearModel):
 
     def effects(self, mode: Mode) -> Effects:
         """Given the variances, as lme4's are."""
-        found, data, n_effects = self._at_mode(mode), self.model.data, self.effect_shape[1]
+        found = self._at_mode(mode)
+        data = self.model.data
+        n_effects = self.effect_shape[1]
         entry, first = np.unique(data.group_level * n_effects + np.arange(n_effects), return_index=True)
         row, effect = np.divmod(first, n_effects)
-        sets, column = self.sets.of_person[data.person[row]], self.sets.local_level[row, effect] * n_effects + effect
+        sets = self.sets.of_person[data.person[row]]
+        column = self.sets.local_level[row, effect] * n_effects + effect
         following = found.following[:, self.groups.sites][sets, column]
 
         def at(draws: Parameters, normals: np.ndarray) -> np.ndarray:

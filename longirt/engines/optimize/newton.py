@@ -80,7 +80,8 @@ def maximize(
     `typical` is each coordinate's natural size. `rough` is a cheap stand-in that steers for as long as it does well.
     Without `exact` it steers all the way, and the information that comes back is what BFGS has made of it.
     """
-    point, radius = start, 1.0
+    point = start
+    radius = 1.0
     first = rough or exact
     assert first is not None
     known = _Information(first(point), None) if rough else _Information.measured(first(point))
@@ -93,7 +94,8 @@ def maximize(
         information = known.steering if known.exact is None else known.exact
         if is_level and (step := _away_from_saddle(information, typical, radius)) is None:
             return Maximum(point, information, True)
-        trial, length = evaluate(point.free + step), np.abs(step / typical).max()
+        trial = evaluate(point.free + step)
+        length = np.abs(step / typical).max()
         if not _improves(point, trial, step):
             radius = length / 4
             if radius < (_LEAST_RADIUS_AT_SADDLE if is_level else _LEAST_RADIUS):
@@ -130,7 +132,8 @@ def _step(
     information: np.ndarray, gradient: np.ndarray, typical: np.ndarray, radius: float
 ) -> tuple[np.ndarray, float]:
     """A step of at most `radius` typical sizes in any coordinate, and the full Newton step's squared length."""
-    scaled, pull = information * typical * typical[:, None], gradient * typical
+    scaled = information * typical * typical[:, None]
+    pull = gradient * typical
     try:
         step = cho_solve(cho_factor(scaled), pull)
         if np.abs(step).max() <= radius:
@@ -138,7 +141,8 @@ def _step(
     except np.linalg.LinAlgError:
         pass
     values, vectors = np.linalg.eigh(scaled)
-    values, along = np.abs(values) + 1e-8, vectors.T @ pull
+    values = np.abs(values) + 1e-8
+    along = vectors.T @ pull
     damping = 0.0
     while np.abs(step := vectors @ (along / (values + damping))).max() > radius:
         damping = max(2 * damping, 1e-6)

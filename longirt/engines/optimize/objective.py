@@ -159,7 +159,9 @@ class Objective:
             )
             if near.converged and stale == np.inf:
                 return near
-            start, stale, rough = near.point, max(stale, _COSTLY_STALE), None
+            start = near.point
+            stale = max(stale, _COSTLY_STALE)
+            rough = None
         elif rough is None:
             are_many = self.marginal.n_persons > _PERSONS_PER_PARAMETER * len(start.free)
             rough = self.outer_product if are_many else self._shrunk_outer_product
@@ -168,7 +170,8 @@ class Objective:
         )
 
     def mode(self, maximum: Maximum, widest: float) -> Mode:
-        free, (parameters, jacobian, found) = maximum.point.free, maximum.point.details
+        free = maximum.point.free
+        parameters, jacobian, found = maximum.point.details
         root = covariance_root(maximum.information, self.typical, widest)
         is_tethered = self.coordinates.priors is None  # the sampler leaves the tether behind
         prior_information = is_tethered * np.diag(self.tether.precision) - self._expand(free)[2]

@@ -17,13 +17,15 @@ _RIVAL = 3.0  # a maximum within this of the highest, in log density, has weight
 
 def rival_maxima(objective: Objective, first: Maximum, tolerance: float) -> list[np.ndarray]:
     """The free values at the highest maximum, and then at its rivals. `first.point.free` itself, if it is one."""
-    slopes, free = objective.coordinates.layout.oriented, first.point.free
+    slopes = objective.coordinates.layout.oriented
+    free = first.point.free
     if len(slopes) != len(free) or slopes.sum() < 3:  # a user's prior may have other coordinates
         return [free]
     se = np.linalg.norm(covariance_root(first.information, objective.typical, widest=3.0)[slopes], axis=1)
     if (np.abs(free[slopes]) > _CLEAR * se).sum() >= 3:
         return [free]
-    found, size = [first.point], max(np.sqrt(np.mean(free[slopes] ** 2)), 1.0)
+    found = [first.point]
+    size = max(np.sqrt(np.mean(free[slopes] ** 2)), 1.0)
     for values in np.random.default_rng(0).normal(0, size, (_N_STARTS, slopes.sum())):
         start = free.copy()
         start[slopes] = values

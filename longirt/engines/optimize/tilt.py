@@ -51,7 +51,8 @@ class Tilted(NamedTuple):
 
 def corrected(objective: Objective, marginal: Sampling, rough: Maximum) -> tuple[Maximum, float]:
     """From near propagation's maximum to the sampled one. Also a bound on the log-likelihood's error."""
-    point, information = rough.point, rough.information
+    point = rough.point
+    information = rough.information
     for _ in range(_MOST_TILTS):
         parameters, jacobian, _ = point.details
         root = covariance_root(information, objective.typical, widest=3.0)

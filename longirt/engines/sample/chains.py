@@ -105,7 +105,8 @@ class Chain:
     """Padding coordinates get no momentum, so they stay at zero and the draws do not depend on the padding."""
 
     def __init__(self, density: Whitened, real: np.ndarray, seed: np.random.SeedSequence) -> None:
-        self.real, self.rng = np.flatnonzero(real), np.random.default_rng(seed)
+        self.real = np.flatnonzero(real)
+        self.rng = np.random.default_rng(seed)
         self.size = len(real)
         self.start(density, self._normals(1)[0])
 

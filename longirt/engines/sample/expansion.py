@@ -56,14 +56,18 @@ def evaluate_expansion(
     expansion: Expansion, parameters: Parameters, row: Loadings, person: Array, standard: Array
 ) -> tuple[Array | None, Pseudo]:
     """The scale residuals for their `standard` values, and the pseudo-observations, at these parameters."""
-    scale, features, by_scale = None, expansion.features, expansion.scale
+    scale = None
+    features = expansion.features
+    by_scale = expansion.scale
     if by_scale is not None:
         scale = by_scale.mean + by_scale.slope @ (flatten(parameters) - by_scale.about) + by_scale.sd * standard
         near = jax.nn.softmax(-((standard[:, None] - by_scale.nodes) ** 2), axis=1)
         tabulated_at = by_scale.log_scale[:, 0] + by_scale.log_scale[:, 1] * standard[person]
         surprise = jnp.tanh(row.log_scale + row.scale * scale[person] - tabulated_at)
         features = (near[person][..., None] * by_scale.features).sum(1) + by_scale.feature_slope * surprise[:, None]
-    item, centre, size = parameters.item.ravel(), expansion.centre, None
+    item = parameters.item.ravel()
+    centre = expansion.centre
+    size = None
     if (at_mode := expansion.discriminations) is not None:  # expand in the mode's unit of the trait, and convert back
         size = jnp.abs(item @ at_mode) / (at_mode @ at_mode)
         item = jnp.where(at_mode != 0, item / size, item)
@@ -86,8 +90,11 @@ def _features(pseudo: Pseudo, centre: Array) -> Array:
 
 
 def _visit_expansions(structure: Structure, parameters: Parameters, chunk: Chunk, rule: Rule) -> Output:
-    data, found, middle = chunk.data, chunk.laplace, len(rule.scale.at) // 2
-    row, centre = loadings(parameters, data), found.pseudo.centre[:, middle]
+    data = chunk.data
+    found = chunk.laplace
+    middle = len(rule.scale.at) // 2
+    row = loadings(parameters, data)
+    centre = found.pseudo.centre[:, middle]
     scale_mean = found.scale[:, middle]
     scale_sd = (found.scale[:, -1] - scale_mean) / rule.scale.at[-1] if structure.has_scale else scale_mean
     log_scale = jnp.stack([row.log_scale + row.scale * scale_mean[data.person], row.scale * scale_sd[data.person]], 1)
@@ -104,7 +111,8 @@ def _visit_expansions(structure: Structure, parameters: Parameters, chunk: Chunk
         visit = given.visit_intercept + given.visit_slope * effects
         return channels(predictor(structure, row, effects, visit, scale_mean[data.person]))
 
-    copies, n_channels = jnp.repeat(parameters.item[:, None], len(data.person), axis=1), centre.shape[1]
+    copies = jnp.repeat(parameters.item[:, None], len(data.person), axis=1)
+    n_channels = centre.shape[1]
     at_mode, pull_back = jax.vjp(features, copies, log_scale[:, 0], centre)
     by_item, by_scale, by_centre = jax.vmap(lambda unit: pull_back(jnp.broadcast_to(unit, at_mode.shape)), 0, -1)(
         jnp.eye(at_mode.shape[1])
@@ -126,7 +134,8 @@ _expansions = compiled(_visit_expansions, 1, light=True)
 def expansion_at(marginal: Marginal, mode: Mode, scale_slope: np.ndarray | None) -> Expansion:
     by_person, by_row, _ = marginal.map(_expansions, mode.parameters, marginal.rule(0))
     centre, features, remainder, slopes, *by_scale = by_row
-    scale, item = None, mode.parameters.item.ravel()
+    scale = None
+    item = mode.parameters.item.ravel()
     if scale_slope is not None:
         mean, sd = by_person
         scale = ScaleExpansion(mean, sd, scale_slope, flatten(mode.parameters), marginal.rule(0).scale.at, *by_scale)

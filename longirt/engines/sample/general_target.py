@@ -72,7 +72,8 @@ class GeneralTarget:
 
 def _is_real(structure: Structure, panel: Panel) -> Array:
     """bool [normal, person]: which coordinates are not padding. A score has none but its scale residual."""
-    xp, (n_effects, _, n_habits) = panel.rows.__array_namespace__(), n_normals(structure, panel)
+    xp = panel.rows.__array_namespace__()
+    n_effects, _, n_habits = n_normals(structure, panel)
     is_person = (panel.persons >= 0)[None]
     is_used = np.arange(n_states(structure)) >= max(len(structure.traits), 1) * (not structure.has_visit_term)
     visits = ((panel.rows >= 0)[:, None] & is_used[:, None]).reshape(-1, len(panel.persons))
@@ -81,7 +82,8 @@ def _is_real(structure: Structure, panel: Panel) -> Array:
 
 
 def _log_joint(structure: Structure, parameters: Parameters, standard: Array, expansion: _Expansion) -> Array:
-    panel, by_scale = expansion.panel, expansion.scale
+    panel = expansion.panel
+    by_scale = expansion.scale
     scale = jnp.zeros(len(panel.persons))
     if by_scale is not None:
         scale = by_scale.mean + by_scale.slope @ (flatten(parameters) - by_scale.about) + by_scale.sd * standard[-1]
@@ -120,10 +122,13 @@ def _log_scales(at: AtScale) -> Array:
 
 def _expand(structure: Structure, parameters: Parameters, panel: Panel, found: Approximation) -> tuple[Array, ...]:
     """At the scale's middle node. Slopes are those of one more sweep."""
-    middle, blocks = len(found.scale) // 2, blocks_of(structure, parameters, panel)
-    pseudo, items = Pseudo(*(part[middle] for part in found.pseudo)), _own_items(blocks)
+    middle = len(found.scale) // 2
+    blocks = blocks_of(structure, parameters, panel)
+    pseudo = Pseudo(*(part[middle] for part in found.pseudo))
+    items = _own_items(blocks)
     at = AtScale(structure, blocks, panel, found.scale[middle])
-    moments, own = at.conditional(pseudo).moments(), items.shape[1]
+    moments = at.conditional(pseudo).moments()
+    own = items.shape[1]
 
     def shifted(block: Block, shift: Array) -> Block:
         width = block.own_item.shape[-1]

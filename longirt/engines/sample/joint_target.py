@@ -37,7 +37,8 @@ class JointTarget:
         return chunk_sum(self._log_joint, parameters, latent.reshape(n_chunks, len(latent) // n_chunks), self.chunks)
 
     def _log_joint(self, parameters: Parameters, latent: Array, chunk: _Chunk) -> Array:
-        data, expansion = _transposed(stored(chunk[0])), chunk[1]
+        data = _transposed(stored(chunk[0]))
+        expansion = chunk[1]
         structure = self.structure
         n_rows, n_effects = data.person_design.shape
         row = loadings(parameters, data)
@@ -49,7 +50,8 @@ class JointTarget:
         else:
             ends = np.cumsum(self.latent_sizes(n_rows, self.n_persons)[:2]).tolist()
             person, visit, standard_scale = jnp.split(latent, ends)
-            person, visit = person.reshape(self.n_persons, n_effects), visit if visit.size else 0 * row.mean
+            person = person.reshape(self.n_persons, n_effects)
+            visit = visit if visit.size else 0 * row.mean
             moved, pseudo = evaluate_expansion(expansion, parameters, row, data.person, standard_scale)
             scale = scale if moved is None else moved
         given = conditional(row, pseudo, data.person, self.n_persons)
@@ -92,7 +94,8 @@ def joint_target(
     even = np.linspace(0, len(data.person), count_chunks(data.response.size), endpoint=False).astype(int)
     first_persons = np.unique([*data.person[even], marginal.n_persons])
     first_rows = np.searchsorted(data.person, first_persons)
-    n_rows, n_persons = np.diff(first_rows), np.diff(first_persons)
+    n_rows = np.diff(first_rows)
+    n_persons = np.diff(first_persons)
     kind = (JointTarget, structure, *(field.shape[1:] for field in data))
     room = padded_sizes(kind, int(n_rows.max()), int(n_persons.max()) + 1)
     expansion = None if structure.family.is_normal else expansion_at(marginal, mode, scale_slope)

@@ -39,8 +39,11 @@ class Sampler:
     def __init__(
         self, density: Whitened, latent_mask: np.ndarray, n_chains: int, seed: np.random.SeedSequence, bar: tqdm
     ) -> None:
-        self.density, self.bar, self.n_free = density, bar, len(density.shape.centre)
-        real, on_device = np.r_[np.ones(self.n_free, bool), latent_mask], to_device(density)
+        self.density = density
+        self.bar = bar
+        self.n_free = len(density.shape.centre)
+        real = np.r_[np.ones(self.n_free, bool), latent_mask]
+        on_device = to_device(density)
         self.chains = [Chain(on_device, real, child) for child in seed.spawn(n_chains)]
         self.step_size = min(3 * real.sum() ** -0.25, 0.9)
         self.reach = 1  # of a transition, in quarter turns
@@ -56,7 +59,8 @@ class Sampler:
         """With `extend`, `n_draws` per chain is only the first round."""
         for acceptance in _ACCEPTANCE:
             records = self._adapt(acceptance, n_draws)
-            wanted, may_restart = n_draws, acceptance != _ACCEPTANCE[-1]
+            wanted = n_draws
+            may_restart = acceptance != _ACCEPTANCE[-1]
             while True:
                 records = self._extended(records, wanted, stop_at_divergence=may_restart)
                 if may_restart and _statistic(records, "diverging").any():
@@ -83,7 +87,8 @@ class Sampler:
 
     def _reshape(self, records: np.ndarray, acceptance: float) -> bool:
         """Fit the coordinates to the draws, if they clearly differ. The density that is sampled stays the same."""
-        old, free = self.density.shape, records[..., len(STATISTICS) : len(STATISTICS) + self.n_free]
+        old = self.density.shape
+        free = records[..., len(STATISTICS) : len(STATISTICS) + self.n_free]
         if (shape := reshaped(old, free.reshape(-1, self.n_free))) is None:
             return False
         self.density = self.density._replace(shape=shape)

@@ -72,7 +72,8 @@ def _density(model: Model, marginal: Route, mode: Mode, scale_slope: np.ndarray 
     """Also which of its latent coordinates are not padding."""
     target: Target
     if isinstance(marginal, GridMarginal):
-        target, latent_mask = grid_target(marginal, mode.parameters, mode.jacobian @ mode.root), np.zeros(0, bool)
+        target = grid_target(marginal, mode.parameters, mode.jacobian @ mode.root)
+        latent_mask = np.zeros(0, bool)
     elif isinstance(marginal, GeneralMarginal):
         target, latent_mask = general_target(marginal, mode.parameters, scale_slope)
     else:
@@ -82,7 +83,8 @@ def _density(model: Model, marginal: Route, mode: Mode, scale_slope: np.ndarray 
 
 def _compile_ahead(model: Model, bar: tqdm) -> None:
     """One transition about the starting values, where the density's shapes can be foreseen before the mode is found."""
-    structure, layout = model.specification.structure, model.layout
+    structure = model.specification.structure
+    layout = model.layout
     is_special = model.design.recipe.groups or model.replaced_priors or has_long_series(model)
     if is_special or cores() < 2 or model.data.observed.sum() >= _LARGE or shares_a_grid(structure, model.data):
         return

@@ -9,7 +9,8 @@ import numpy as np
 
 from longirt.model.parameters import Array
 
-_TAIL, _Z = 0.05, 1.645
+_TAIL = 0.05
+_Z = 1.645
 _MAX_SKEW = 0.75
 _MIRRORED = 0.2  # of the distance between the tails
 
@@ -29,7 +30,8 @@ class Shape(NamedTuple):
 
     def free(self, z: Array) -> tuple[Array, Array]:
         """The free values for `z` [..., value], and the log-Jacobian up to a constant."""
-        xp, straight = z.__array_namespace__(), z @ self.root.T
+        xp = z.__array_namespace__()
+        straight = z @ self.root.T
         curve = xp.sqrt(1 + straight**2)
         bent = straight + self.skew * (curve - 1)
         return self.centre + self.width * bent, xp.log1p(self.skew * straight / curve).sum(-1)

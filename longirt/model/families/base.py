@@ -253,7 +253,8 @@ def log_softmax_at(category: Array, slopes: Array, intercepts: Array, trait: Arr
 
 def declare_discriminations(sites: Sites, items: Items, guess: np.ndarray) -> np.ndarray:
     """Fill the first column of the item table. Returns the starting values."""
-    free, column = items.free(), sites.index.item[:, 0]
+    free = items.free()
+    column = sites.index.item[:, 0]
     start = guess.copy()
     if not isinstance(items.discrimination, str):
         sites.constant.item[free, 0] = start[:] = items.discrimination

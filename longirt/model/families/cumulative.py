@@ -132,6 +132,7 @@ def declare_thresholds(
             sites.constant.item[item, 1 + cuts] = 0.0
             sites.add(name, starts[item][middle], prior, sites.index.item[item, 1 + cuts], np.ones(len(cuts)))
         start = np.diff(np.mean([starts[item] for item in members], axis=0))[gaps[:, 0] - 1]
-        targets, basis = sites.index.item[np.ix_(members, 1 + cuts)], np.tile(outwards, len(members))
+        targets = sites.index.item[np.ix_(members, 1 + cuts)]
+        basis = np.tile(outwards, len(members))
         gap_prior = shared("SharedExponential", span / len(counts))
         sites.add(f"{name}_gap", start, gap_prior, targets, basis, role="positive")

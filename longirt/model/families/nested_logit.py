@@ -51,7 +51,8 @@ class NestedLogit(Family):
             penalise_rare(sites, items, item, others, 3, _RARE_SLOPE_SD)
 
     def log_prob(self, response: Array, trait: Array, offset: Array, log_scale: Array | None, item: Array) -> Array:
-        is_key, logit = response == item[2], item[0] * trait + offset - item[1]
+        is_key = response == item[2]
+        logit = item[0] * trait + offset - item[1]
         slopes, intercepts = jnp.split(item[3:], 2)
         among_others = log_softmax_at(response, slopes, intercepts, trait)
         return jax.nn.log_sigmoid(jnp.where(is_key, logit, -logit)) + jnp.where(is_key, 0.0, among_others)

@@ -57,7 +57,8 @@ class Nominal(Family):
         skew = popularity = towards_key = 0.0
         for number, row in enumerate(item):
             counts = items.counts(number)
-            slopes, common = row[: len(counts)], counts >= _RARE_COUNT
+            slopes = row[: len(counts)]
+            common = counts >= _RARE_COUNT
             skew += _skewness(slopes[common]) if common.sum() > 2 else 0.0
             # How much higher in the trait each option's choosers are than everyone, times their number.
             pull = counts * (slopes - np.average(slopes, weights=counts))
@@ -81,7 +82,8 @@ def declare_options(
     sites: Sites, items: Items, item: int, options: np.ndarray, first: int, slopes: np.ndarray, intercepts: np.ndarray
 ) -> None:
     """Centred slopes and intercepts for `options`, in the table's columns from `first`. No option is a reference."""
-    width, contrasts = max(items.n_categories), helmert(len(options)) if len(options) else np.zeros((0, 0))
+    width = max(items.n_categories)
+    contrasts = helmert(len(options)) if len(options) else np.zeros((0, 0))
     sites.constant.item[item, first + width : first + 2 * width] = -FAR
     sites.constant.item[item, first + width + options] = 0.0
     parts: list[tuple[str, np.ndarray, Prior, int, Role]] = [

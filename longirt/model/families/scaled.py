@@ -34,7 +34,8 @@ class Scaled(Family):
         starts = [guess_thresholds(items.counts(item), slope) / slope for item, slope in enumerate(slopes)]
         scale_prior, difficulty_prior = _priors(sites, items)
         role = items.root_role  # beside epsilon, the likelihood may well peak at sigma = 0
-        start, column = LOGISTIC_SD / slopes * (0.7 if items.has_scale else 1.0), sites.index.item[:, 0]
+        start = LOGISTIC_SD / slopes * (0.7 if items.has_scale else 1.0)
+        column = sites.index.item[:, 0]
         if items.discrimination == "equal":
             sites.add("item_scale", np.median(start), scale_prior, column, np.ones(len(column)), role=role)
         else:
@@ -59,7 +60,8 @@ class Scaled(Family):
 
     def report(self, item: Array, origin: Origin) -> Reported:
         """Discriminations and thresholds are the typical person's, and mean what they mean in the graded model."""
-        xp, sigma = item.__array_namespace__(), abs(item[..., 0])
+        xp = item.__array_namespace__()
+        sigma = abs(item[..., 0])
         slope = LOGISTIC_SD / (sigma if origin.log_scale is None else xp.hypot(sigma, xp.exp(origin.log_scale)))
         difficulty = unbounded(item[..., 1:]) - (origin.trait + origin.offset)[..., None]
         return {

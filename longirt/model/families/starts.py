@@ -46,8 +46,11 @@ def guess_options(items: Items) -> tuple[np.ndarray, np.ndarray]:
 
     Each option is scored by the mean trait of those who chose it, and each row by the mean score of its options.
     """
-    step, key = len(items.response) // 5000 + 1, items.key
-    response, n_items, width = items.response[::step].astype(int), len(items.n_categories), max(items.n_categories)
+    step = len(items.response) // 5000 + 1
+    key = items.key
+    response = items.response[::step].astype(int)
+    n_items = len(items.n_categories)
+    width = max(items.n_categories)
     rows, columns = np.nonzero(items.observed[::step])
     chosen = sparse.csr_array(
         (np.ones(len(rows)), (rows, columns * width + response[rows, columns])), (len(response), n_items * width)

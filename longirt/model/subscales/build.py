@@ -144,7 +144,9 @@ def _joined_sites(parts: dict[str, Model], group_blocks: list[tuple[int, ...]], 
     sites = Sites(stacked_shapes(shapes))
     factors = sites.index.person_factor, sites.index.visit_sd, sites.index.group_factor
     places = block_diag(*(factor + 1 for factor in factors)) - 1  # of F, as in `coupling`
-    rows_of, in_unit, starts = [], np.zeros((len(parts), len(places))), []
+    rows_of = []
+    in_unit = np.zeros((len(parts), len(places)))
+    starts = []
     for trait, (name, part) in enumerate(parts.items()):
         own = at_places(sites.index, own_places(shapes, trait))
         is_score = part.specification.has_residual
@@ -155,10 +157,13 @@ def _joined_sites(parts: dict[str, Model], group_blocks: list[tuple[int, ...]], 
         start = assemble(part.layout, part.start)[0]
         starts.append((start.person_factor, start.visit_sd or 1.0))
 
-    units, owner = np.zeros(len(places)), np.zeros(len(places), int)
+    units = np.zeros(len(places))
+    owner = np.zeros(len(places), int)
     for trait, (part, rows) in enumerate(zip(parts.values(), rows_of, strict=True)):
-        units[rows], owner[rows] = part.layout.unit, trait
-    n_effects, first = len(factors[0]), next(iter(parts.values())).specification
+        units[rows] = part.layout.unit
+        owner[rows] = trait
+    n_effects = len(factors[0])
+    first = next(iter(parts.values())).specification
     blocks = joined_blocks([list(part.design.recipe.person_blocks) for part in parts.values()])
     blocks += [tuple(n_effects + np.arange(len(parts)))] * (first.structure.has_visit_term or first.has_residual)
     blocks += [tuple(n_effects + len(parts) + np.array(block)) for block in group_blocks]
@@ -168,7 +173,8 @@ def _joined_sites(parts: dict[str, Model], group_blocks: list[tuple[int, ...]], 
     earlier = may_correlate & (owner < owner[:, None])
     for trait, name in enumerate(parts):
         targets = places[earlier & (owner == trait)[:, None]]
-        basis, prior = units[rows_of[trait][0]] * np.eye(len(targets)), Prior("Normal", (0.0, _spread(parts[name])))
+        basis = units[rows_of[trait][0]] * np.eye(len(targets))
+        prior = Prior("Normal", (0.0, _spread(parts[name])))
         sites.add(f"{name}: shared_loadings", np.zeros(len(targets)), prior, targets, basis, role="root", trait=trait)
 
     start = block_diag(*(person for person, _ in starts), *(visit for _, visit in starts))
@@ -195,7 +201,8 @@ def _spread(part: Model) -> float:
 
 def _free_the_unit(sites: Sites, own: Parameters, part: Model, name: str, trait: int) -> np.ndarray:
     """An SD that the trait alone holds fixed must move here. Returns the diagonal entries that add up to its unit."""
-    structure, layout = part.specification.structure, part.layout
+    structure = part.specification.structure
+    layout = part.layout
     diagonal = np.r_[own.person_factor.diagonal(), own.visit_sd, own.group_factor.diagonal()]
     add = partial(sites.add, role="root", trait=trait)
     if part.specification.has_residual:

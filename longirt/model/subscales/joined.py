@@ -102,7 +102,8 @@ def joint_design(recipe: Recipe, designs: list[Design]) -> Design:
     answered = np.isin(position, np.concatenate([design.position[design.answered] for design in designs]))
 
     def on_all_rows(design: Design) -> Rows:
-        place, spread = np.searchsorted(position, design.position), {}
+        place = np.searchsorted(position, design.position)
+        spread = {}
         for name, values in vars(design.rows).items():
             fill = {"codes": -1, "score": np.nan}.get(name, 0)
             spread[name] = np.full((len(position), *values.shape[1:]), fill, values.dtype)

@@ -17,7 +17,8 @@ _BY_TRAIT = (*_BY_ITEM, "score", "reverse", "anchors")
 
 def trait_options(options: Options, items: Mapping[str, tuple[str, ...]], trait: str) -> Options:
     """`items` has every trait's."""
-    own, everything = items[trait], [item for members in items.values() for item in members]
+    own = items[trait]
+    everything = [item for members in items.values() for item in members]
     others = set(everything) - set(own)
     found: dict[str, Any] = {}
     for name in _BY_TRAIT:

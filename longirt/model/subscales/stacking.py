@@ -28,7 +28,9 @@ def stacked_shapes(shapes: Sequence[Parameters]) -> Parameters:
     def total(name: str, axis: int = 0) -> int:
         return sum(getattr(own, name)[axis] for own in shapes)
 
-    n_traits, n_effects, n_site_effects = len(shapes), total("person_factor"), total("group_factor")
+    n_traits = len(shapes)
+    n_effects = total("person_factor")
+    n_site_effects = total("group_factor")
     return shapes[0]._replace(
         coef=(total("coef"),),
         person_factor=(n_effects, n_effects),
@@ -50,7 +52,8 @@ def own_places(shapes: Sequence[Parameters], trait: int) -> Parameters:
     def span(name: str, axis: int = 0) -> slice:
         return _span([getattr(own, name)[axis] for own in shapes], trait)
 
-    effects, site_effects = span("person_factor"), span("group_factor")
+    effects = span("person_factor")
+    site_effects = span("group_factor")
     normals = np.r_[effects, sum(own.person_factor[0] for own in shapes) + trait]
     return Parameters._make([(_ALL,)] * len(Parameters._fields))._replace(
         coef=(span("coef"),),
@@ -89,8 +92,10 @@ def stacked_data(parts: Sequence[Data]) -> Data:
 
 def alone(structure: Structure, draws: Parameters, trait: int) -> Parameters:
     """The trait's own model, with the others integrated out. A score's visit term is its residual."""
-    own, places = structure.traits[trait].structure, own_places([trait.shapes for trait in structure.traits], trait)
-    wide, found = trait_parameters(structure, draws, trait), at_places(draws, places)
+    own = structure.traits[trait].structure
+    places = own_places([trait.shapes for trait in structure.traits], trait)
+    wide = trait_parameters(structure, draws, trait)
+    found = at_places(draws, places)
     person_factor, onto_person = _polar(wide.person_factor)
     visit_sd, onto_visit = _polar(wide.visit_sd[..., None, :])
     on_person, on_visit = np.split(wide.spread, [wide.person_factor.shape[-1]], axis=-1)

@@ -96,7 +96,8 @@ def _crossed_with(fit: Fitted, variable: str, name: str, column: pd.Series) -> F
     key = variable, name, tuple(map(str, column))
     if key in kept:
         return kept[key]
-    design, fixed = fit.design, fit.recipe.parsed.fixed
+    design = fit.design
+    fixed = fit.recipe.parsed.fixed
     frame = enrolled(fit)
     if all(part.tree is None for part in fixed.expressions if name in part.variables):
         groups = as_factor(column, order_levels(column.dropna())).remove_unused_categories().as_unordered()

@@ -97,7 +97,8 @@ class Conditional:
 
     def moments(self) -> tuple[Array, Array]:
         """Each argument's mean and variance."""
-        form, size = self.form, len(self.border_root)
+        form = self.form
+        size = len(self.border_root)
         # The first point is the mean, and each other one a unit step in one normal of the border.
         steps = jnp.eye(size, size + 1, 1)[:, None] + self.border_pull * (first := jnp.arange(size + 1) == 0)
         moved = form.deviation(self._completed(steps, self.inner.pull * first))
@@ -115,20 +116,25 @@ class Conditional:
 
 
 def conditional(form: Form, pseudo: Pseudo) -> Conditional:
-    precision, pull = pseudo.precision, pseudo.linear - pseudo.precision * form.mean
+    precision = pseudo.precision
+    pull = pseudo.linear - pseudo.precision * form.mean
     n_channels, n_states, n_visits = form.state.shape[:3]
 
     # What each visit says about the person's effects and its own states, through its channels.
     of_channels = times(_pairs(form.weight), precision).reshape(n_channels, n_channels, *precision.shape[1:])
-    pulled, weighted = times(form.weight, pull), cross_product(form.state, of_channels)
+    pulled = times(form.weight, pull)
+    weighted = cross_product(form.state, of_channels)
     border = cross_product(product(of_channels, form.effects), form.effects, _BLOCKS)
-    border_pull, own_pull = transposed_times(form.effects, pulled).sum(1), transposed_times(form.state, pulled)
-    own, coupling = product(weighted, form.state), product(weighted, form.effects)
+    border_pull = transposed_times(form.effects, pulled).sum(1)
+    own_pull = transposed_times(form.state, pulled)
+    own = product(weighted, form.state)
+    coupling = product(weighted, form.effects)
 
     habits_are_inner = form.habit is not None and form.keep is None and len(pull) > n_states * n_visits
     if form.habit is not None:
         by_channel = form.weight * form.habit * precision
-        habit, habit_pull = (precision * form.habit**2).sum(1), (pull * form.habit).sum(1)
+        habit = (precision * form.habit**2).sum(1)
+        habit_pull = (pull * form.habit).sum(1)
         with_effects = cross_product(form.effects, by_channel, _BLOCKS)
         with_states = cross_product(form.state, by_channel)
         if habits_are_inner:
@@ -137,7 +143,8 @@ def conditional(form: Form, pseudo: Pseudo) -> Conditional:
             border = _bordered(border, _flat(coupling.swapaxes(1, 2)), visits)
             border_pull = jnp.concatenate([border_pull, _flat(own_pull)])
             coupling = jnp.concatenate([with_effects, _flat(with_states.swapaxes(1, 2))])[None]
-            own, own_pull = habit[None, None], habit_pull[None]
+            own = habit[None, None]
+            own_pull = habit_pull[None]
         else:
             border = _bordered(border, transposed(with_effects), identity(habit[:, None]) * habit)
             border_pull = jnp.concatenate([border_pull, habit_pull])

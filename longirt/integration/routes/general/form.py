@@ -135,8 +135,11 @@ def _by_visit(panel: Panel, values: Array) -> Array:
 
 def _block_form(n_states: int, panel: Panel, scale: Array, block: Block, first_testlet: int) -> Form:
     structure, row, item, data = block
-    by_visit, n_rows, n_persons = partial(_by_visit, panel), panel.rows.size, item.shape[1]
-    visit, lasting = row.visit, row.group
+    by_visit = partial(_by_visit, panel)
+    n_rows = panel.rows.size
+    n_persons = item.shape[1]
+    visit = row.visit
+    lasting = row.group
     if structure.visit_scale_varies:
         visit, linked = row.at_scale(scale[data.person].astype(visit.dtype))
         lasting = lasting + linked
@@ -151,11 +154,13 @@ def _block_form(n_states: int, panel: Panel, scale: Array, block: Block, first_t
         return jnp.pad(values, [(0, block.n_factors - len(item)), *[(0, 0)] * 3], constant_values=last)
 
     # Each channel's weights, mean, and loadings on the person's effects and on the states.
-    family, own = structure.family, block.own_item
+    family = structure.family
+    own = block.own_item
     if family.n_slope_terms:
         own = item_in_row(family, item[:, None], data.item_design.reshape(*panel.rows.shape, -1))[0]
     per_trait = per_factor(family.offset_per_trait(own), 1.0)
-    effects, periods = row.person.T, on_states(row.period.T, len(visit))
+    effects = row.person.T
+    periods = on_states(row.period.T, len(visit))
     if structure.effects_on_offset:
         channels = [(per_trait, row.mean, 0 * effects, on_states(visit, 0))]
         channels.append((jnp.ones_like(per_trait), lasting, effects, periods))
@@ -182,7 +187,9 @@ def log_factors(blocks: list[Block], scale: Array, argument: Array) -> Array:
 
 def _log_factors(block: Block, scale: Array, argument: Array) -> Array:
     structure, row, _, data = block
-    family, item, n_visits = structure.family, block.own_item, argument.shape[1]
+    family = structure.family
+    item = block.own_item
+    n_visits = argument.shape[1]
     by_row = regrouped(argument, len(argument), len(data.person), -1)
     zero = jnp.zeros_like(by_row[0])
     log_scale = row.log_scale + row.scale * scale[data.person].astype(zero.dtype)

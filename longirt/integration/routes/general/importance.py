@@ -19,7 +19,8 @@ from longirt.model.parameters import Array
 from longirt.model.predictor import Structure
 from longirt.runtime import stored
 
-_PAIRS, _SERIES_PAIRS = 32, 8  # of points in a batch
+_PAIRS = 32  # of points in a batch
+_SERIES_PAIRS = 8
 _FINE_NODES = 24
 _WIDENING = 1.8
 

@@ -29,7 +29,8 @@ _SERIES_RESPONSES = 12_000  # a loop over the visits costs about the same for an
 _MOST_BATCHES = 256
 _POSTERIOR_POINTS = 256
 _SCALE_NODES = 9
-_SETTLED, _FULLY_SETTLED = 1e-4, 1e-9  # in an argument's SDs: for a likelihood, and for differences of its gradient
+_SETTLED = 1e-4  # in an argument's SDs, for a likelihood
+_FULLY_SETTLED = 1e-9  # for differences of its gradient
 _STEP = 0.005  # of those differences, in standard errors given the other parameters
 _STEP_REDUCTION = 2e-3  # of the first sweep, which leaves standard errors within 0.5%
 
@@ -76,8 +77,10 @@ def _ratio_scores(
     return _person_scores(total, parameters, panel)
 
 
-_propagate, _compiled_by_node = compiled(propagate, 1), compiled(_by_scale_node, 1)
-_compiled_scores, _compiled_ratios = compiled(_scores, 1), compiled(_ratio_scores, 1)
+_propagate = compiled(propagate, 1)
+_compiled_by_node = compiled(_by_scale_node, 1)
+_compiled_scores = compiled(_scores, 1)
+_compiled_ratios = compiled(_ratio_scores, 1)
 
 
 class _Batches:
@@ -140,10 +143,12 @@ class GeneralMarginal:
 
     def approximation(self, parameters: Parameters, panel: Panel, tolerance: float = _SETTLED) -> Approximation:
         """Settled pseudo-observations. The scale's nodes follow its posterior mean and SD."""
-        structure, n_persons = self.structure, len(panel.persons)
+        structure = self.structure
+        n_persons = len(panel.persons)
         nodes, weights = np.polynomial.hermite_e.hermegauss(_SCALE_NODES if structure.has_scale_residual else 1)
         pseudo = Pseudo(*np.zeros((2, len(nodes), n_factors(structure, panel.data), *panel.rows.shape, 1)))
-        mean, sd = np.zeros((n_persons, 1)), np.ones((n_persons, 1))
+        mean = np.zeros((n_persons, 1))
+        sd = np.ones((n_persons, 1))
         for _ in range(8):
             scale = mean + sd * nodes
             log_weight = np.log(weights / weights.sum() * sd) + (nodes**2 - scale**2) / 2
@@ -151,7 +156,8 @@ class GeneralMarginal:
             found = _propagate(structure, parameters, panel, start, np.float64(tolerance), np.float64(0.0))
             if not structure.has_scale_residual:
                 break
-            pseudo, by_node = found.pseudo, np.asarray(_compiled_by_node(structure, parameters, panel, found))
+            pseudo = found.pseudo
+            by_node = np.asarray(_compiled_by_node(structure, parameters, panel, found))
             mean, sd, is_placed = follow_scale(scale, by_node.T, mean, sd)
             if is_placed:
                 break
@@ -224,7 +230,9 @@ class GeneralMarginal:
 
     def curvature(self, parameters: Parameters, level: int, weights: np.ndarray | None = None) -> Output:
         """Propagation's Hessian at any level, by differences of its gradient. By person, the scale's slopes."""
-        structure, flat, shapes = self.structure, flatten(parameters), Parameters(*map(np.shape, parameters))
+        structure = self.structure
+        flat = flatten(parameters)
+        shapes = Parameters(*map(np.shape, parameters))
         settled = self._map(lambda _, panel: self.approximation(parameters, panel, _FULLY_SETTLED))
         at_start = self._map(lambda n, panel: to_host(_compiled_scores(structure, parameters, panel, settled[n])))
         information = (self._by_person([scores for _, scores in at_start]) ** 2).sum(0)
@@ -234,10 +242,13 @@ class GeneralMarginal:
         steps = _STEP / np.sqrt(information + 1 / np.maximum(flat**2, 1))
 
         def run(number: int, panel: Panel) -> tuple[np.ndarray, np.ndarray]:
-            start, (by_node, scores) = settled[number], at_start[number]
-            scale, is_real = np.asarray(start.scale), self.panels[number].persons >= 0
+            start = settled[number]
+            by_node, scores = at_start[number]
+            scale = np.asarray(start.scale)
+            is_real = self.panels[number].persons >= 0
             count = is_real if weights is None else is_real * weights[self.panels[number].persons]
-            hessian, scale_slope = np.zeros((len(flat), len(flat))), np.zeros(scores.shape)
+            hessian = np.zeros((len(flat), len(flat)))
+            scale_slope = np.zeros(scores.shape)
             for place in np.flatnonzero(scores.any(0) & is_estimated):
                 moved = unflatten(flat + steps * (np.arange(len(flat)) == place), shapes)
                 found = _propagate(

@@ -77,7 +77,8 @@ def _alike_in_visits(n_visits: np.ndarray) -> Iterator[np.ndarray]:
 
 def joined(group: list[Panel]) -> Panel:
     """Panels of one length, side by side."""
-    rows, persons = np.hstack([panel.rows for panel in group]), np.hstack([panel.persons for panel in group])
+    rows = np.hstack([panel.rows for panel in group])
+    persons = np.hstack([panel.persons for panel in group])
     by_visit = ([field.reshape(*panel.rows.shape, *field.shape[1:]) for field in panel.data] for panel in group)
     data = Data(*(np.hstack(fields).reshape(rows.size, *fields[0].shape[2:]) for fields in zip(*by_visit, strict=True)))
     return Panel(data._replace(person=np.tile(np.arange(len(persons)), len(rows))), rows, persons)

@@ -43,7 +43,8 @@ def posterior_points(
         by_visit = at.log_ratios(pseudo, given.form.mean + given.form.deviation(normals)).sum(0)
         whole = by_visit.sum(0)
         trust = 1 / (1 + whole.var(-1, keepdims=True) ** 2)
-        together, apart = _log_mean_exp(whole), _log_mean_exp(by_visit).sum(0)
+        together = _log_mean_exp(whole)
+        apart = _log_mean_exp(by_visit).sum(0)
         of_node = log_weight + given.log_evidence() + apart + trust[:, 0] * (together - apart)
         weights = trust * whole, trust * whole + (1 - trust) * by_visit
         return normals, *(of_node[:, None] + log_softmax(values) for values in weights)

@@ -91,8 +91,10 @@ class AtScale(NamedTuple):
 
         The moves are [2, factor, visit, person], relative to the argument's SD and precision.
         """
-        nodes, weight = np.polynomial.hermite_e.hermegauss(N_NODES)[0], softmax(self.at_nodes(pseudo, moments, N_NODES))
-        mean, variance = moments[0], moments[1] + _LEAST_VARIANCE
+        nodes = np.polynomial.hermite_e.hermegauss(N_NODES)[0]
+        weight = softmax(self.at_nodes(pseudo, moments, N_NODES))
+        mean = moments[0]
+        variance = moments[1] + _LEAST_VARIANCE
         shift = (weight * nodes).sum(-1, keepdims=True)
         narrowing = ((weight * nodes**2).sum(-1, keepdims=True) - shift**2).clip(*_NARROWING)
         added = jnp.maximum((1 / narrowing - 1) / variance, -pseudo.precision)

@@ -20,10 +20,12 @@ def whitened_columns(structure: Structure, parameters: Parameters, panel: Panel)
 
     The scores' column lacks the part that `parameters.coef` explains.
     """
-    n_fixed, no_scale = len(parameters.coef), jnp.zeros(len(panel.persons))
+    n_fixed = len(parameters.coef)
+    no_scale = jnp.zeros(len(panel.persons))
     parameters = parameters._replace(group_effect=0 * parameters.group_effect)
     at = AtScale(structure, blocks_of(structure, parameters, panel), panel, no_scale)
-    form, (linear, precision) = linear_form(structure, at.blocks, panel, no_scale), at.of_scores()
+    form = linear_form(structure, at.blocks, panel, no_scale)
+    linear, precision = at.of_scores()
 
     def mean(values: Array) -> Array:
         moved = parameters._replace(

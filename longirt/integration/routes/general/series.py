@@ -33,7 +33,8 @@ def along_series(given: Conditional, centre: Array, log_ratio: Callable[[Array],
     """[person, point], for the arguments' means `centre` given each point of the border, and ln F of arguments."""
     # Golub and Welsch: the eigenvectors hold each orthonormal polynomial at the nodes, times the weights' roots.
     nodes, basis = eigh_tridiagonal(np.zeros(_N_NODES), np.sqrt(np.arange(1.0, _N_NODES)))
-    form, sd = given.form, jnp.sqrt(given.state_covariance()[0, 0])
+    form = given.form
+    sd = jnp.sqrt(given.state_covariance()[0, 0])
     loading = times(form.weight.swapaxes(0, 1), form.state[:, 0]) * sd
     arguments = (centre[..., None] + loading[..., None] * nodes).reshape(*centre.shape[:-1], -1)
     ratios = jnp.exp(log_ratio(arguments).sum(0)).reshape(*centre.shape[1:], _N_NODES)

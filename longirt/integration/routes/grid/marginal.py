@@ -86,7 +86,8 @@ class GridMarginal(Marginal):
 
     def _batches(self, table: np.ndarray, nodes: Grid, weights: np.ndarray | None = None) -> Iterator[_Batch]:
         counts = self._counts(weights)
-        chosen, step = table[self._item, self._category], max(_BATCH // table.shape[-1], 1)
+        chosen = table[self._item, self._category]
+        step = max(_BATCH // table.shape[-1], 1)
         for rows in (slice(start, start + step) for start in range(0, len(self._count), step)):
             joint = self._indicators[rows] @ chosen + nodes.log_weight
             top = joint.max(1, keepdims=True)
@@ -116,11 +117,13 @@ class GridMarginal(Marginal):
 
     def _scores(self, parameters: Parameters, batch: _Batch, slopes: np.ndarray) -> np.ndarray:
         """[pattern, flattened parameter]"""
-        places, (n_items, width) = _scale_places(parameters), parameters.item.shape
+        places = _scale_places(parameters)
+        n_items, width = parameters.item.shape
         scores = np.zeros((len(batch.persons), places.shape[1] + n_items * width))
         for item, chosen, slope in zip(self._item, (batch.indicators > 0).T, slopes, strict=True):
             choosers = np.flatnonzero(chosen)
-            own, start = batch.weight[choosers] @ slope, places.shape[1] + item * width
+            own = batch.weight[choosers] @ slope
+            start = places.shape[1] + item * width
             scores[choosers, start : start + width] = own[:, 2:]
             if self.structure.has_scale:
                 scores[choosers, : places.shape[1]] += own[:, :2] @ places
@@ -128,7 +131,8 @@ class GridMarginal(Marginal):
 
     def gradient(self, parameters: Parameters, level: int) -> Gradient:
         table, slopes = self._expansion(parameters, level)
-        logliks, counts = [], np.zeros(slopes.shape[:2])
+        logliks = []
+        counts = np.zeros(slopes.shape[:2])
         for batch in self._batches(table, self.nodes(level)):
             logliks.append(batch.loglik)
             counts += batch.expected_counts()
@@ -144,7 +148,9 @@ class GridMarginal(Marginal):
 
     def _squared_scores(self, batch: _Batch, slopes: np.ndarray, nodes: slice) -> np.ndarray:
         """Some nodes' part of the complete-data scores' expected outer product, [item and own, item and own]."""
-        weight, slopes, first = batch.weight[:, nodes], slopes[:, nodes], self._first_category
+        weight = batch.weight[:, nodes]
+        slopes = slopes[:, nodes]
+        first = self._first_category
         pairs = np.empty((len(slopes), weight.shape[1], len(slopes)))  # [category, node, category]
         for node, column in enumerate(weight.T):
             near = column > _NEGLIGIBLE
@@ -160,8 +166,10 @@ class GridMarginal(Marginal):
     def curvature(self, parameters: Parameters, level: int, weights: np.ndarray | None = None) -> Output:
         """Louis's identity. The complete-data score at a node is the indicators times the table's slopes."""
         table, slopes = self._expansion(parameters, level)
-        (n_chosen, n_nodes, n_own), n_items = slopes.shape, len(parameters.item)
-        counts, step = np.zeros(table.shape), max(_BATCH // n_chosen**2, 1)
+        n_chosen, n_nodes, n_own = slopes.shape
+        n_items = len(parameters.item)
+        counts = np.zeros(table.shape)
+        step = max(_BATCH // n_chosen**2, 1)
         own, outer = (np.zeros((size, size)) for size in (n_items * n_own, flatten(parameters).size))
         for batch in self._batches(table, self.nodes(level), weights):
             counts[self._item, self._category] += batch.expected_counts()

@@ -171,7 +171,8 @@ class OverGroups:
         self, parameters: Parameters, level: int, last: Expansion | None, *, is_step: bool = False
     ) -> Expansion:
         """`is_step` is for a difference from `last`, which must be on the same rule."""
-        effects, flat = self.effects, flatten(parameters)
+        effects = self.effects
+        flat = flatten(parameters)
         factor = effects.at_every_level(parameters.group_factor)
         start, covariance = self._guess(factor, flat, last)
         floor = _LEAST_VARIANCE * self._unit**2 * np.eye(effects.rank)
@@ -189,7 +190,8 @@ class OverGroups:
             return np.column_stack(route.scores(self._at(parameters, normals), level))
 
         # The differences are a small part of the whole, so a coarser rule serves for them.
-        centre, coarse = values(level), max(level - 1, 0)
+        centre = values(level)
+        coarse = max(level - 1, 0)
         middle = centre if coarse == level else values(coarse)
         nodes = _NODE * np.eye(effects.rank)
         above, below = (np.stack([values(coarse, node) for node in side], axis=1) for side in (nodes, -nodes))
@@ -250,7 +252,8 @@ class OverGroups:
 
     def mean_slopes(self, found: Expansion) -> np.ndarray:
         """[place, parameter]: how the effects' mean follows the parameters."""
-        law, effects = found.law, self.effects
+        law = found.law
+        effects = self.effects
         slopes = law.covariance @ found.quadratic.pull_slopes
         for place, unit in zip(self.index.group_factor.ravel(), np.eye(effects.n_effects**2), strict=True):
             if self.is_free[place]:
@@ -280,7 +283,9 @@ class OverGroups:
 
     def _steering(self, found: Expansion) -> np.ndarray:
         """A rough information, from what is at hand. A growth of H acts as the same growth of the covariance F F'."""
-        law, factor, growth = found.law, found.parameters.group_factor, found.log_precision_slopes / 2
+        law = found.law
+        factor = found.parameters.group_factor
+        growth = found.log_precision_slopes / 2
         slopes = found.quadratic.pull_slopes - np.outer(law.gradient - law.precision @ law.mean, growth)
         moves = self.effects.local(law.covariance @ slopes - np.outer(law.mean, growth))
         scores = found.scores + (found.local_scores[..., None] * moves).sum(1)
@@ -300,11 +305,10 @@ class OverGroups:
         A common shift of the items is known far better given the effects than without them. The route's Hessian less
         the effects' part is then a small difference of large numbers, so it is trusted only in other directions.
         """
-        flat, found = (
-            flatten(parameters),
-            self._expand(parameters, level, self.expansion(parameters, level), is_step=True),
-        )
-        hessian, directions = np.zeros((len(flat), len(flat))), np.eye(len(flat))[:, self.is_free]
+        flat = flatten(parameters)
+        found = self._expand(parameters, level, self.expansion(parameters, level), is_step=True)
+        hessian = np.zeros((len(flat), len(flat)))
+        directions = np.eye(len(flat))[:, self.is_free]
         if self.is_free.sum() > _MOST_DIFFERENCES:
             hessian, directions = self._rough_curvature(found)
         given_effects = found.scores @ directions
@@ -327,7 +331,8 @@ class OverGroups:
         slopes = found.quadratic.pull_slopes
         taken_up = slopes.T @ found.law.covariance @ slopes
         is_item = np.isin(np.arange(len(whole) - len(self._inserted)), self.index.item)
-        items, others = np.flatnonzero(self.is_free & is_item), np.flatnonzero(self.is_free & ~is_item)
+        items = np.flatnonzero(self.is_free & is_item)
+        others = np.flatnonzero(self.is_free & ~is_item)
         values, vectors = np.linalg.eigh(-given_effects[np.ix_(items, items)])
         root = vectors / np.sqrt(np.abs(values) + 1.0)
         levels = root @ np.linalg.eigh(root.T @ taken_up[np.ix_(items, items)] @ root)[1][:, -_LEVEL_DIRECTIONS:]

@@ -67,14 +67,17 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
 
     Both are in the other parameters, and then in those of the items at `places`.
     """
-    data, n_persons = chunk.data, len(chunk.copies)
+    data = chunk.data
+    n_persons = len(chunk.copies)
     integral = integral_at(structure, parameters, chunk, rule)
     directions = _directions(structure, integral, chunk)
     jacobian = loading_jacobian(parameters, data)[:, directions.loading]
     item, with_offset, to_item = _by_response(structure.family, parameters.item, data)
     structure = replace(structure, family=replace(structure.family, n_slope_terms=0))
     found = _derivatives(structure, item, with_offset, integral.at)
-    visit_weight, factor, moves = integral.visit_weight[:, None], directions.by_visit_node, directions.by_person_node
+    visit_weight = integral.visit_weight[:, None]
+    factor = directions.by_visit_node
+    moves = directions.by_person_node
 
     def about_visit_mean(values: Array) -> tuple[Array, Array]:
         """[n, any, r, j] and [n, any, g]"""
@@ -90,7 +93,8 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
         weights = to_item
         if places is not None:  # each is like an item of one parameter
             owner, own = jnp.divmod(places, to_item.shape[-1])
-            by_item, weights = stored(by_item[:, owner]), to_item[owner, :, :, own, None]
+            by_item = stored(by_item[:, owner])
+            weights = to_item[owner, :, :, own, None]
         widened = (by_item * stored(weights.swapaxes(0, 1))[..., None]).sum(2)
         return regrouped(widened, len(values), -1, values.shape[-1])
 
@@ -118,7 +122,8 @@ def curvature(structure: Structure, parameters: Parameters, chunk: Chunk, rule: 
         "nrszu,nruj->nszrj", node_weight * moves[:, :, :, None] * moves[:, :, None], integral.interpolation
     )
     pair_weight = regrouped(pairs[..., None] * visit_weight[:, None], *pairs.shape[:3], -1)
-    single_weight, point_weight = pair_weight[:, 0], pair_weight[:, 0, 0]
+    single_weight = pair_weight[:, 0]
+    point_weight = pair_weight[:, 0, 0]
     by_loadings = _of_channels(_of_channels(found.channel_channel, directions.channel, 1), directions.channel, 2)
     second = factor[:, :, None] * factor[:, None] * by_loadings
     loading_loading = (pair_weight * stored(second + loading_rest[:, :, None] * loading_rest[:, None])).sum(-1)
@@ -168,7 +173,8 @@ def _by_response(family: Family, item: Array, data: Data) -> tuple[Array, Data, 
 
 
 def _directions(structure: Structure, integral: Integral, chunk: Chunk) -> _Directions:
-    person, ones = integral.person[chunk.data.person], jnp.ones_like(integral.visit)
+    person = integral.person[chunk.data.person]
+    ones = jnp.ones_like(integral.visit)
     scale = chunk.laplace.scale[chunk.data.person][..., None, None]
     effects = "offset" if structure.effects_on_offset else "trait"
     every = [  # whether the model has it, its channel, and its factors by visit node and by person node

@@ -76,10 +76,13 @@ def standard_conditional(precision: Array, linear: Array) -> tuple[Array, Array]
     size = linear.shape[-1]
     if not size:
         return linear, precision
-    remaining, inverse, columns = precision + jnp.eye(size), jnp.broadcast_to(jnp.eye(size), precision.shape), []
+    remaining = precision + jnp.eye(size)
+    inverse = jnp.broadcast_to(jnp.eye(size), precision.shape)
+    columns = []
     for effect in range(size):
         scale = inverse_sqrt(remaining[..., effect, effect])[..., None]
-        row, column = remaining[..., effect, :] * scale, inverse[..., effect] * scale
+        row = remaining[..., effect, :] * scale
+        column = inverse[..., effect] * scale
         columns.append(column)
         remaining = remaining - row[..., :, None] * row[..., None, :]
         inverse = inverse - column[..., :, None] * row[..., None, :]
@@ -97,7 +100,8 @@ def conditional(row: Loadings, pseudo: Pseudo, person: Array, n_persons: int) ->
     linear = pseudo.gradient + times(precision, pseudo.centre) - precision[:, :, -1] * row.mean[:, None]
     visit_variance = 1 / (1 + row.visit**2 * precision[:, -1, -1])
     coupling = row.visit * precision[:, 0, -1]
-    intercept, slope = row.visit * linear[:, -1] * visit_variance, -coupling * visit_variance
+    intercept = row.visit * linear[:, -1] * visit_variance
+    slope = -coupling * visit_variance
     # What the visit says about the person's effects once its own residual is integrated out.
     weight = precision[:, 0, 0] + coupling * slope
     pull = linear[:, 0] - coupling * intercept - weight * row.group

@@ -42,7 +42,8 @@ def laplace(structure: Structure, parameters: Parameters, data: Data, scale: Arr
 def _search(
     structure: Structure, parameters: Parameters, data: Data, scale: Array, start: Conditional
 ) -> tuple[Array, Conditional, Pseudo]:
-    row, n_persons = loadings(parameters, data), len(scale)
+    row = loadings(parameters, data)
+    n_persons = len(scale)
 
     def effects(person: Array) -> Array:
         return row.group + (row.person * person[data.person]).sum(-1)
@@ -84,7 +85,9 @@ def _search(
     def unfinished(best: _Search) -> Array:
         return (best.n_steps < _MAX_STEPS) & ((best.distance > _TOLERANCE**2) & (best.step > 1e-6)).any()
 
-    n_rows, n_channels, ones = len(data.person), 1 + structure.effects_on_offset, jnp.ones(n_persons)
+    n_rows = len(data.person)
+    n_channels = 1 + structure.effects_on_offset
+    ones = jnp.ones(n_persons)
     empty = Pseudo(*(jnp.zeros((n_rows,) + (n_channels,) * rank) for rank in (1, 1, 2)))
     first = _Search(
         0 * start.person_mean, jnp.zeros(n_rows), -jnp.inf * ones, ones, start, empty, ones, jnp.zeros((), int)

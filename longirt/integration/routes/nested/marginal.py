@@ -40,8 +40,10 @@ class Marginal:
     """
 
     def __init__(self, structure: Structure, data: Data) -> None:
-        self.structure, self.n_effects = structure, data.person_design.shape[1]
-        self.top_level, self.n_persons = top_level(structure, self.n_effects), int(data.person[-1]) + 1
+        self.structure = structure
+        self.n_effects = data.person_design.shape[1]
+        self.top_level = top_level(structure, self.n_effects)
+        self.n_persons = int(data.person[-1]) + 1
         self._data, self._count, self._copy_of = distinct_persons(data)
 
     @cached_property
@@ -52,7 +54,8 @@ class Marginal:
     def _blocks(self) -> list[Block]:
         first = np.searchsorted(self._data.person, np.arange(len(self._count) + 1))
         n_rows, n_persons = self._sizes
-        blocks, start = [], 0
+        blocks = []
+        start = 0
         while start < len(self._count):
             end = min(start + n_persons - 1, int(np.searchsorted(first, first[start] + n_rows, side="right")) - 1)
             data = self._data.take(slice(first[start], first[end]))

@@ -48,7 +48,9 @@ class Integral(NamedTuple):
 
 def integrate(structure: Structure, row: Loadings, item: Array, chunk: Chunk, rule: Rule) -> Integral:
     """Differentiable in `row` and `item`, with the standardised nodes held still."""
-    data, given, n_persons = chunk.data, chunk.laplace.conditional, len(chunk.copies)
+    data = chunk.data
+    given = chunk.laplace.conditional
+    n_persons = len(chunk.copies)
     person = given.person_mean[:, :, None] + times(given.person_root[:, :, None], rule.person.at)
     log_prior = (
         rule.person.log_weight - (person**2).sum(-1) / 2 + (given.log_root() + chunk.scale_log_weight)[..., None]
@@ -82,7 +84,8 @@ def integrate(structure: Structure, row: Loadings, item: Array, chunk: Chunk, ru
 
     person_joint = log_prior + per_person(visit_loglik, data.person, n_persons)
     total = logsumexp(person_joint, axis=(1, 2))
-    person_weight, visit_weight = jnp.exp(person_joint - total[:, None, None]), jnp.exp(joint - at_points[..., None])
+    person_weight = jnp.exp(person_joint - total[:, None, None])
+    visit_weight = jnp.exp(joint - at_points[..., None])
     return Integral(total, person, log_prior, person_weight, visit_loglik, interpolation, visit, visit_weight, at)
 
 

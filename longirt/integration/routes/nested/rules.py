@@ -46,13 +46,15 @@ def rule(structure: Structure, n_effects: int, level: int) -> Rule:
         if n_effects < 3 or top_level(structure, n_effects)
         else _degree_five(n_effects)
     )
-    line, none = _gauss_hermite(nodes, 1), Nodes(np.zeros(1), np.zeros(1))
+    line = _gauss_hermite(nodes, 1)
+    none = Nodes(np.zeros(1), np.zeros(1))
     line = line._replace(at=line.at[:, 0])
     if n_effects < 2:
         points = line.at if n_effects else none.at
     else:
         points = _interpolation_points(nodes + 2 * (level > 0), np.linalg.norm(person.at, axis=1).max())
-    scale, visit = line if structure.has_scale else none, line if structure.has_visit_term else none
+    scale = line if structure.has_scale else none
+    visit = line if structure.has_visit_term else none
     return Rule(scale, person, visit, points, *_interpolant(points))
 
 

@@ -112,7 +112,8 @@ class CrossProducts:
 def to_columns(parameters: Parameters) -> Array:
     """[column, linear parameter]"""
     xp = parameters.coef.__array_namespace__()
-    n_fixed, sites = len(parameters.coef), xp.kron(xp.eye(len(parameters.group_effect)), parameters.group_factor)
+    n_fixed = len(parameters.coef)
+    sites = xp.kron(xp.eye(len(parameters.group_effect)), parameters.group_factor)
     return xp.pad(sites, ((n_fixed, 1), (n_fixed, 0))) + xp.pad(xp.eye(n_fixed), ((0, len(sites) + 1), (0, len(sites))))
 
 

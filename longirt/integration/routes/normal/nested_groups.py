@@ -27,7 +27,8 @@ class Sets(NamedTuple):
     def of(cls, data: Data) -> Sets:
         from scipy.sparse.csgraph import connected_components
 
-        n_persons, n_effects = data.person[-1] + 1, data.group_level.shape[1]
+        n_persons = data.person[-1] + 1
+        n_effects = data.group_level.shape[1]
         entry = data.group_level * n_effects + np.arange(n_effects)
         links = (np.ones(entry.size, bool), (data.person.repeat(n_effects), n_persons + entry.ravel()))
         label = connected_components(sparse.coo_array(links, (n_persons + entry.max() + 1,) * 2), directed=False)[1]
@@ -61,7 +62,8 @@ class NestedGroups(CrossProducts):
         super().__init__(data._replace(group_level=sets.local_level), sets.n_levels, constant, np.ones(n_persons))
         self.set_of = sets.of_person
         self.sites = slice(self.n_fixed, -1)
-        order, sizes = np.argsort(self.set_of, kind="stable"), np.bincount(self.set_of)
+        order = np.argsort(self.set_of, kind="stable")
+        sizes = np.bincount(self.set_of)
         length = int(np.median(sizes))
         n_pieces = -(-sizes // length)
         self._first_piece = n_pieces.cumsum() - n_pieces
@@ -97,13 +99,15 @@ class NestedGroups(CrossProducts):
         following = np.tile(np.eye(weighted.shape[1])[:, kept], (len(weighted), 1, 1))
         following[:, self.sites] = -root @ (root.mT @ weighted[:, self.sites][..., kept])
         log_determinant += 2 * np.log(np.diagonal(lower, 0, 1, 2)).sum()
-        total, mapping = (weighted[:, kept] @ following).sum(0), np.eye(self.n_fixed + 1, self.n_fixed)
+        total = (weighted[:, kept] @ following).sum(0)
+        mapping = np.eye(self.n_fixed + 1, self.n_fixed)
         profile = profiled(total, log_determinant, mapping, self.n_fixed, self.n_rows, restricted)
         return BySet(profile._replace(precision=precision, solved=solved), weighted, following, root, factor)
 
     def gradient(self, parameters: Parameters, found: BySet) -> tuple[np.ndarray, np.ndarray, float]:
         """Of the log-likelihood: in the person factor, the group factor and the residual SD."""
-        profile, sd = found.profile, parameters.item[0, 0]
+        profile = found.profile
+        sd = parameters.item[0, 0]
         spread = profile.integrated + np.outer(profile.residual, profile.residual)
         spread = found.following @ spread @ found.following.mT
         spread[:, self.sites, self.sites] += found.root @ found.root.mT
