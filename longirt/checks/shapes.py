@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import orth
 from scipy.special import fdtrc
 
-from longirt.checks.shifts import inverse_root
+from longirt.checks.shifts import pseudo_inverse_root
 from longirt.checks.tally import sum_by
 from longirt.integration.posterior.given_the_rest import OWN, SHIFT, STRETCH, given_the_rest
 from longirt.model.build import Model
@@ -88,11 +88,11 @@ def _beyond(
     """The `tested` scores less their projection on the `known`: in their own units, and with unit information."""
     unit = np.diag(information).clip(_LEAST_INFORMATION) ** -0.5
     information = information * np.outer(unit, unit)
-    root = inverse_root(information[np.ix_(known, known)])
+    root = pseudo_inverse_root(information[np.ix_(known, known)])
     efficient = np.eye(len(unit))[:, tested]
     efficient[known] = -root @ (root.T @ information[np.ix_(known, tested)])
     left = (scores * unit) @ efficient
-    return left / unit[tested], left @ inverse_root(efficient.T @ information @ efficient)
+    return left / unit[tested], left @ pseudo_inverse_root(efficient.T @ information @ efficient)
 
 
 def _p_value(scores: np.ndarray, explaining: np.ndarray) -> float:

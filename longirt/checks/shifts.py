@@ -36,9 +36,9 @@ class Shifts(NamedTuple):
         places = np.arange(self.unit.size).reshape(self.unit.shape)
         own = places[item]
         others = places[[other for other in freed if other != item]].ravel()
-        root = inverse_root(self.information[np.ix_(others, others)])
+        root = pseudo_inverse_root(self.information[np.ix_(others, others)])
         carried = root @ (root.T @ self.information[np.ix_(others, own)])
-        root = inverse_root(self.information[np.ix_(own, own)] - self.information[np.ix_(own, others)] @ carried)
+        root = pseudo_inverse_root(self.information[np.ix_(own, own)] - self.information[np.ix_(own, others)] @ carried)
         scores = (self.scores[:, own] - self.scores[:, others] @ carried) @ root
         rank = scores.shape[1]
         total = scores.sum(0)
@@ -103,7 +103,7 @@ def fitted_shifts(model: Model, parameters: Parameters, term_sets: list[list[int
         spread = covariance @ apart.T
         unit = np.tile(np.sqrt(np.diag(apart @ spread).reshape(n_items, -1).mean(0)).clip(1e-100), n_items)
         influence = (scores - scores.mean(0)) @ spread + apart @ flatten(parameters) / len(scores)
-        root = inverse_root(apart @ spread / np.outer(unit, unit))
+        root = pseudo_inverse_root(apart @ spread / np.outer(unit, unit))
         precision = root @ root.T
         return Shifts(influence / unit @ precision, precision, unit.reshape(n_items, -1), between_person_df(model))
 
@@ -127,7 +127,7 @@ def _covariance(information: np.ndarray, free: np.ndarray) -> np.ndarray:
     return root @ root.T
 
 
-def inverse_root(matrix: np.ndarray) -> np.ndarray:
+def pseudo_inverse_root(matrix: np.ndarray) -> np.ndarray:
     """[row, rank], whose square is the pseudo-inverse."""
     values, vectors = np.linalg.eigh(matrix)
     return vectors[:, values > _SINGULAR] / np.sqrt(values[values > _SINGULAR])

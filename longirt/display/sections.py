@@ -1,10 +1,8 @@
 """What the report says, in order. A part that does not apply to a fit yields nothing."""
 
-import textwrap
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +13,9 @@ from longirt.data.tallies import item_table
 from longirt.display import (
     check_plots,
     item_plots,
+    item_sections,
     methods,
     plan_sections,
-    scale_plots,
     style,
     subscale_sections,
     trend_plots,
@@ -32,20 +30,15 @@ from longirt.engines.sample.convergence import MAX_RHAT, MIN_ESS
 from longirt.errors import LongirtError, LongirtWarning
 from longirt.model.named import MODELS
 from longirt.results.core.diagnostics import diagnose
-from longirt.results.core.entries import entries_at
 from longirt.results.core.heterogeneity import findings
 from longirt.results.core.occasions import occasions
-from longirt.results.core.printed import heading, item_columns
-from longirt.results.core.uncertainty import COLUMNS
-from longirt.results.options.ranking import rank_options
+from longirt.results.core.printed import heading
 from longirt.results.population.contrast import contrast
-from longirt.results.population.measurement import category_curves, reliability, score_table
 from longirt.results.population.predict import predict
 from longirt.results.scores.beside_scores import ANALYSES, chosen_analyses, compare_with_scores
 from longirt.wording import counted
 
 _MOST_LEADS = 4  # contrasts that are put in words
-_MOST_CURVES = 48
 _SLOW = ("MixedLM", "GEE")  # statsmodels loops over the persons in Python
 _MOST_FOR_STATSMODELS = 5000  # persons
 _WORST = 20  # rows of a check's table
@@ -269,76 +262,6 @@ def _dropout(request: Request) -> Blocks:
             yield table(f"Dropout by {caption}", rows, list(rows).index(last), folded=len(rows) > _WORST)
 
 
-def _item_parameters(request: Request) -> Blocks:
-    found = entries_at(request.fit, request.confidence)
-    items = list(request.fit.recipe.items)
-    for name, values in request.fit.posterior.items():
-        rows = found[found["name"] == name]
-        if "item" not in values.dims or rows.empty:
-            continue
-        caption = str(name).replace("_", " ").replace("coef", "effect").capitalize()
-        folded = len(items) > _WORST or name == "item_deviation"
-        if values.dims[-1] == "item":
-            rows = rows.assign(item=[item for (item,) in rows["key"]])
-            yield table(
-                caption, request.with_labels(rows[["item", *COLUMNS]]), folded=folded, confidence=request.confidence
-            )
-        else:
-            cells = [f"{number(estimate)} ({number(se)})" for estimate, se in rows[["estimate", "se"]].values]
-            wide = pd.Series(cells, pd.MultiIndex.from_tuples(rows["key"])).unstack(fill_value="")
-            wide = wide.reindex(item_columns(request.fit, str(name)), axis=1).loc[
-                [item for item in items if item in wide.index]
-            ]
-            yield cross_table(f"{caption}: estimate (SE)", wide.rename(index=request.item), "item", folded=folded)
-
-
-def _rankings(request: Request) -> Blocks:
-    if "option_slope" in request.fit.posterior:
-        yield table(
-            "Options by slope (>: probability 0.975 or more; >=: 0.8; =: less)", rank_options(request.fit, by="item")
-        )
-
-
-def _curves(request: Request) -> Blocks:
-    if request.fit.recipe.has_items:
-        fit = request.fit
-        items = fit.recipe.items
-        along = category_curves(fit)
-
-        def draw(item: str, ax: Any) -> None:
-            item_plots.draw_curves(fit, along, item, ax)
-            wording = style.literal(request.labels.get(item, item), 2 * style.TITLE)
-            style.legend(ax, textwrap.fill(wording, style.TITLE + 6, break_long_words=False))
-
-        keyed = fit.outcome.item_coding().key is not None
-        yield "The probability of each answer along the trait." + " The thick line is the key." * keyed
-        pictures = [picture(f"Curves of {item}", partial(draw, item), style.PANEL) for item in items[:_MOST_CURVES]]
-        yield Gallery(pictures, small=True)
-        if len(items) > _MOST_CURVES:
-            yield Note("absent", f"These are the first {_MOST_CURVES} items. plot.curves(items) draws any others.")
-
-
-def _measurement(request: Request) -> Blocks:
-    fit = request.fit
-    if fit.recipe.has_items:
-        caption = "Information from one visit. The standard error of measurement is one over its square root."
-        pictures = [picture(caption, partial(item_plots.information, fit))]
-        if len(fit.recipe.items) > len(style.COLOURS):
-            pictures.append(picture("The items alone.", partial(item_plots.information, fit, test=False)))
-        if fit.structure.has_scale:
-            pictures.append(picture("Each person's scale against their trait.", partial(scale_plots.epsilon, fit)))
-        yield Gallery(pictures)
-        found = reliability(fit).rename(columns={"trait": "of the trait", "total": "of the total"})
-        yield table("Reliability of one visit", found)
-        if fit.outcome.has_totals and not fit.outcome.has_numbers:
-            yield table(
-                "From total score to trait",
-                score_table(fit, confidence=request.confidence),
-                folded=True,
-                confidence=request.confidence,
-            )
-
-
 def _methods(request: Request) -> Blocks:
     yield methods.paragraph(request.fit)
     yield methods.software()
@@ -363,7 +286,7 @@ SECTIONS: dict[str, tuple[Part, ...]] = {
     "Comparison with scores": (_beside_scores,),
     "Checks": (_checks, _invariance),
     "Missing visits": (_dropout,),
-    "Items": (_item_parameters, _rankings, _curves, _measurement),
+    "Items": (item_sections.parameters, item_sections.rankings, item_sections.curves, item_sections.measurement),
     "Methods": (_methods,),
 }
 
