@@ -4,7 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, wraps
 from pathlib import Path
@@ -201,11 +201,11 @@ def in_parallel[Item, Result](function: Callable[[Item], Result], items: Iterabl
 
 
 @contextmanager
-def meanwhile(call: Callable[[], Any]) -> Iterator[None]:
+def meanwhile[Result](call: Callable[[], Result]) -> Iterator[Future[Result]]:
     """Make the call on another thread while the block runs. Compilation needs one core for each program."""
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(call)
-        yield
+        yield other
         other.result()
 
 

@@ -1,6 +1,7 @@
 """The tests behind `invariance`, set up from the fit at hand: nothing is fitted again."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from longirt.model.parameters import Parameters
 from longirt.results.core.fitted import Fitted, central
 from longirt.results.core.grids import enrolled
 from longirt.results.core.refit import rebuilt
+from longirt.runtime import meanwhile
 from longirt.wording import listed
 
 
@@ -43,13 +45,15 @@ def screens(fit: Fitted, texts: list[str]) -> list[Screen]:
         parameters = central(fit)
         places = [_fixed_places(fit, *pair) for pair in recipes.items()]
         columns = [fit.design.rows.fixed[model.rows][:, own] for own in places]
-        shifts = fitted_shifts(model, parameters, places)
+        find_shifts = partial(fitted_shifts, model, parameters, places)
     else:
         parameters, n_deviations = _without_deviations(fit)
         columns = [_added_columns(fit, model, *pair) for pair in recipes.items()]
-        shifts = added_shifts(model, parameters, columns, n_deviations)
+        find_shifts = partial(added_shifts, model, parameters, columns, n_deviations)
     terms = [recipe.item_terms for recipe in recipes.values()]
-    return list(map(Screen, terms, shifts, added_shapes(model, parameters, columns), strict=True))
+    with meanwhile(partial(added_shapes, model, parameters, columns)) as shapes:
+        shifts = find_shifts()
+    return list(map(Screen, terms, shifts, shapes.result(), strict=True))
 
 
 def _without_deviations(fit: Fitted) -> tuple[Parameters, int]:
