@@ -85,9 +85,15 @@ class AdaptiveTest:
     def information(self) -> np.ndarray:
         """Each item's Fisher information at the current estimates."""
         own = self.bank.discriminations
+        distance = self.estimate - self.estimates.items
+        if self.estimates.discriminations is own:  # no rule has moved them
+            return self._information_at(distance)
         steeper = np.divide(self.estimates.discriminations, own, out=np.ones(len(own)), where=own != 0)
-        nodes = self.bank.node(self.bank.difficulties + steeper * (self.estimate - self.estimates.items))
-        return steeper**2 * self.bank.information[np.arange(len(nodes)), nodes]
+        return steeper**2 * self._information_at(steeper * distance)
+
+    def _information_at(self, distance: np.ndarray) -> np.ndarray:
+        """Of the bank's items, so far above each one's difficulty."""
+        return self.bank.information[np.arange(len(distance)), self.bank.node(self.bank.difficulties + distance)]
 
     @property
     def finished(self) -> bool:

@@ -1,4 +1,4 @@
-"""CPU time of reading, reshaping and checking a simulated long file, against `pandas.read_csv` alone.
+"""Time reading, reshaping and checking a simulated long file, against `pandas.read_csv` alone.
 
 python tests/benchmarks/reading.py [MILLIONS_OF_RESPONSES ...]
 """
@@ -43,9 +43,9 @@ def checked(path):
 def best_of_three(function, path):
     seconds = []
     for _ in range(3):
-        start = time.process_time()
+        start = time.perf_counter()
         function(path)
-        seconds.append(time.process_time() - start)
+        seconds.append(time.perf_counter() - start)
     return min(seconds)
 
 

@@ -1,6 +1,6 @@
 """CSV and its relatives as a header and columns of text.
 
-The first rows show the separator and the header. Arrow then parses the rows under the header, once.
+The first rows show the separator and the header. Arrow then parses the rows under the header.
 """
 
 import codecs
@@ -9,6 +9,7 @@ import io
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -118,11 +119,15 @@ def _columns(content: bytes, start: int, sep: str, repeating: list[bool], quoted
 
     by_value = pa.dictionary(pa.int32(), pa.large_string())
     types = {str(position): by_value if repeats else pa.large_string() for position, repeats in enumerate(repeating)}
-    try:
-        table = arrow_csv.read_csv(
-            pa.BufferReader(pa.py_buffer(content)[start:] if start < len(content) else b"\n"),
-            arrow_csv.ReadOptions(column_names=list(types), use_threads=False, block_size=1 << 22),
-            arrow_csv.ParseOptions(delimiter=sep, newlines_in_values=True, invalid_row_handler=skip_if_blank),
+    rows = pa.BufferOutputStream()  # Arrow's own memory, so that its threads never need Python
+    rows.write(memoryview(content)[start:] if start < len(content) else b"\n")
+    source = rows.getvalue()
+
+    def parsed(handler: Callable[[Any], str] | None) -> pa.Table:
+        return arrow_csv.read_csv(
+            pa.BufferReader(source),
+            arrow_csv.ReadOptions(column_names=list(types), use_threads=handler is None, block_size=1 << 22),
+            arrow_csv.ParseOptions(delimiter=sep, newlines_in_values=True, invalid_row_handler=handler),
             # A program that quotes all its text, as R does, means a bare NA as a gap.
             arrow_csv.ConvertOptions(
                 check_utf8=False,
@@ -132,6 +137,12 @@ def _columns(content: bytes, start: int, sep: str, repeating: list[bool], quoted
                 quoted_strings_can_be_null=False,
             ),
         )
+
+    try:
+        try:
+            table = parsed(None)
+        except pa.ArrowInvalid:  # a row has another width, and only Python can judge it
+            table = parsed(skip_if_blank)
     except pa.ArrowInvalid as error:
         if not uneven:
             raise LongirtError(f"The file is not a table ({error}). {_DITTO}") from error
