@@ -72,14 +72,14 @@ def locate(coordinates: Coordinates, free: Array) -> tuple[Parameters, Array]:
 
     n_others = len(free) if groups is None else len(groups.about)
     others = free[:n_others]
-    effects = free[n_others:]
+    residuals = free[n_others:]
     others, log_funnel = (others, 0.0) if groups is None else groups.funnel(others)
     stretched, log_stretch = (others, 0.0) if stretch is None else stretch(others)
-    values, log_prior = constrain(layout, priors, jnp.concatenate([stretched, effects]))
+    values, log_prior = constrain(layout, priors, jnp.concatenate([stretched, residuals]))
     parameters, log_radius = assemble(layout, values)
     if groups is not None:
         log_factor = 0.0 if stretch is None else stretch.log_factor(others)
-        effects, log_jacobian = _follow_groups(groups, parameters.group_factor, others, effects, log_factor)
+        effects, log_jacobian = _follow_groups(groups, parameters.group_factor, others, residuals, log_factor)
         parameters = parameters._replace(group_effect=effects)
         log_prior += log_jacobian + log_funnel
     return parameters, log_prior + log_radius + log_stretch

@@ -146,7 +146,8 @@ def _of_channels(values: Array, channels: np.ndarray, axis: int) -> Array:
     """`values` taken at `channels` along the axis. A gather would not vectorise."""
     if values.shape[axis] == 1:
         return values
-    return stored(jnp.stack([jnp.unstack(stored(values), axis=axis)[channel] for channel in channels], axis))
+    parts = jnp.unstack(stored(values), axis=axis)
+    return stored(jnp.stack([parts[channel] for channel in channels], axis))
 
 
 def _by_response(family: Family, item: Array, data: Data) -> tuple[Array, Data, Array]:
